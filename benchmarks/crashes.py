@@ -17,11 +17,11 @@ import numpy as np
 import psutil
 
 import task_explore as te
+from task_explore.bindings.transitions import EpisodeCollector
 from task_explore.logs.recorded import read_episodes
 from task_explore.logs.repair import is_torn
-from task_explore.logs.transitions import EpisodeCollector
-from task_explore.trials.journal import recover_episodes
-from task_explore.trials.results import EPISODES
+from task_explore.runtime.journal import recover_episodes
+from task_explore.runtime.results import EPISODES
 
 SEED = 1000
 VICTIMS = ("everything", "recorder", "everything", "supervisor", "recorder", "estimator")

@@ -9,8 +9,8 @@ from scipy.signal import lfilter
 from scipy.stats import ortho_group
 
 from task_explore.analyst import assess
-from task_explore.estimation.dynamics import Dynamics
 from task_explore.estimation.estimator import ESTIMATORS, Estimator
+from task_explore.models.dynamics import Dynamics
 from task_explore.plants.world import World, load_world, parse_world
 from task_explore.records import Array, Episode
 from task_explore.task.task import Task, load_task, parse_task

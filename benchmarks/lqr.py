@@ -13,8 +13,8 @@ import numpy as np
 
 from task_explore.control.lqr_hessian import lqr_hessian_root
 from task_explore.control.policy import LqrPolicy
-from task_explore.estimation.dynamics import Dynamics
 from task_explore.estimation.estimator import Estimator
+from task_explore.models.dynamics import Dynamics
 from task_explore.task.task import Task, parse_task
 
 

@@ -8,13 +8,17 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import task_explore as te
-from task_explore.logs.bindings import command_bindings
-from task_explore.logs.messages import JOINT_STATE, message_class
+from task_explore.bindings.codecs import command_bindings
+from task_explore.bindings.messages import JOINT_STATE, message_class
+from task_explore.bindings.tracking import StateTracker
+from task_explore.bindings.transitions import (
+    episode_transitions,
+    transition_names,
+    transition_values,
+)
 from task_explore.logs.recorded import read_episodes, standard_types
 from task_explore.logs.recording import Recording
 from task_explore.logs.repair import mcap_files, repair
-from task_explore.logs.tracking import StateTracker
-from task_explore.logs.transitions import episode_transitions, transition_names, transition_values
 
 # Bytes of the other messages of a step: Odometry, the command, `state` and `input`.
 OTHERS = {"/odom": 724, "/command": 68, "/task_explore/state": 200, "/task_explore/input": 120}

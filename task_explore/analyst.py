@@ -7,9 +7,9 @@ import numpy as np
 from task_explore.control.lqr_hessian import lqr_hessian_root
 from task_explore.control.stability import lqr_runaway_state
 from task_explore.errors import shorten
-from task_explore.estimation.dynamics import Dynamics
 from task_explore.estimation.estimator import Estimator
 from task_explore.model import Model, check_same_system, design_value, planning_gram
+from task_explore.models.dynamics import Dynamics
 from task_explore.records import Episode, random_stream
 from task_explore.task.task import Task
 from task_explore.threads import one_thread

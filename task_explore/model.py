@@ -11,8 +11,8 @@ from task_explore import model_file
 from task_explore.control.costs import expected_cost
 from task_explore.control.policy import LqrPolicy, ParametricPolicy, Policy, checked_history
 from task_explore.errors import DataError, shorten
-from task_explore.estimation.dynamics import Dynamics, covariance_root, predict
 from task_explore.files import write_atomically
+from task_explore.models.dynamics import Dynamics, covariance_root, predict
 from task_explore.records import Array, checked_vectors
 from task_explore.task.task import Task
 

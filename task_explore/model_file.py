@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from task_explore.errors import DataError, printable
-from task_explore.estimation.dynamics import Dynamics
 from task_explore.files import dump_document, parse_document
+from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array
 from task_explore.task.schema import MAX_DELAY
 from task_explore.task.task import Task, parse_task

@@ -12,7 +12,7 @@ import pytest
 
 import task_explore
 from task_explore.nodes.graph import members
-from task_explore.nodes.options import Options
+from task_explore.runtime.options import Options
 
 ROOT = Path(__file__).parents[1]
 PROBE = """

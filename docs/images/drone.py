@@ -7,7 +7,7 @@ from task_explore import load_model, load_task
 from task_explore.reports.model import draw_entries
 from task_explore.reports.plots import panels, render
 from task_explore.reports.run import draw_curve
-from task_explore.trials.logbook import Choices, Logbook, open_run
+from task_explore.runtime.run_folder import Choices, Logbook, open_run
 from task_explore.trials.session import simulate_run
 
 task = load_task("drone")

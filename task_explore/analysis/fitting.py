@@ -18,9 +18,9 @@ from task_explore.analysis.steps import joined, whole
 from task_explore.analysis.validation import Validation, excerpt, folds, pooled, validated
 from task_explore.analysis.verdict import Checks, Verdict, judge
 from task_explore.analyst import Analyst, assess
-from task_explore.estimation.dynamics import Dynamics
 from task_explore.estimation.estimator import Estimator
 from task_explore.logs.tally import Adjustment
+from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array, Episode
 
 if TYPE_CHECKING:

@@ -19,9 +19,9 @@ from task_explore.logs.reading import Log, read_log
 from task_explore.logs.sources import find_logs, storage_files
 from task_explore.logs.tally import Adjustment, Tally
 from task_explore.records import Episode
+from task_explore.runtime.journal import recover_episodes
+from task_explore.runtime.results import EPISODES, PRIOR, read_settings
 from task_explore.task.task import parse_task
-from task_explore.trials.journal import recover_episodes
-from task_explore.trials.results import EPISODES, PRIOR, read_settings
 
 if TYPE_CHECKING:
     from task_explore.task.task import Task

@@ -14,9 +14,9 @@ from scipy.linalg import block_diag
 
 from task_explore.analysis.commands import delays
 from task_explore.analysis.steps import Rows, earlier, features, reach, rollout, spread, whole
-from task_explore.estimation.dynamics import Dynamics, covariance_root, predict
 from task_explore.estimation.linear import or_else
 from task_explore.logs.cleaning import Mask
+from task_explore.models.dynamics import Dynamics, covariance_root, predict
 from task_explore.records import Array, Episode
 
 if TYPE_CHECKING:

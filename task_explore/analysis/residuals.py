@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from task_explore.analysis.steps import earlier, features, unexplained, whole
-from task_explore.estimation.dynamics import Dynamics, predict
 from task_explore.estimation.linear import column_norms, or_else
+from task_explore.models.dynamics import Dynamics, predict
 from task_explore.records import Array, Episode
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import numpy as np
 
 from task_explore.analysis.refinement import jacobians
 from task_explore.analysis.steps import earlier, spread, whole
-from task_explore.estimation.dynamics import Dynamics, draw
+from task_explore.models.dynamics import Dynamics, draw
 from task_explore.records import Array, Episode
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from task_explore.estimation.dynamics import Dynamics, predict
 from task_explore.estimation.linear import span
 from task_explore.logs.cleaning import Mask
+from task_explore.models.dynamics import Dynamics, predict
 from task_explore.records import Array, Episode, is_number
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from task_explore.analysis.steps import joined, only, reach, rollout, spread, whole
-from task_explore.estimation.dynamics import Dynamics
+from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array, Episode
 
 if TYPE_CHECKING:

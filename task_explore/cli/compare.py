@@ -115,7 +115,7 @@ def print_comparison(comparison: "Comparison", folder: Path) -> None:
     from task_explore.reports.comparison import HEADER, bound_text, doubts, table
     from task_explore.reports.page import as_text
     from task_explore.reports.wording import count
-    from task_explore.trials.results import REPORT
+    from task_explore.runtime.results import REPORT
 
     last = comparison.plan.checkpoints[-1]
     cells = [[as_text(cell, 3) for cell in row] for row in (HEADER, *table(comparison, last))]

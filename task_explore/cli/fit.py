@@ -43,8 +43,8 @@ def command(
     from task_explore.analysis.summary import summarise
     from task_explore.analyst import Analyst
     from task_explore.model import Model, load_model
+    from task_explore.runtime.results import MODEL, Results, Settings, save_summary
     from task_explore.task.task import load_task
-    from task_explore.trials.results import MODEL, Results, Settings, save_summary
 
     loaded = load_task(task)
     earlier = load_model(prior) if prior else None

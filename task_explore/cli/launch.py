@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from task_explore.cli import run
-from task_explore.nodes.options import DESCRIPTIONS, Options
+from task_explore.runtime.options import DESCRIPTIONS, Options
 
 
 def command(
@@ -48,8 +48,8 @@ def command(
         for name, value in locals().items()
         if value is not None
     }
-    from task_explore.nodes.claim import claimed
     from task_explore.nodes.launcher import launch
+    from task_explore.nodes.run_setup import claimed
 
     with claimed(Options(**given, keyboard=robot and sys.stdin.isatty())) as options:
         status = launch(options)

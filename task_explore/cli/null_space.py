@@ -106,7 +106,7 @@ def _in_process(problem: str, choices: "Choices", out: Path | None) -> int:
     from task_explore.null_space.setups import set_up
     from task_explore.null_space.training import play_episode
     from task_explore.reports.null_space import closing_lines, progress_line, write_results
-    from task_explore.trials.results import Results
+    from task_explore.runtime.results import Results
     from task_explore.trials.session import deferred_interrupt
 
     warnings.simplefilter("ignore", AssumptionWarning)  # The closing lines say it.
@@ -124,8 +124,8 @@ def _in_process(problem: str, choices: "Choices", out: Path | None) -> int:
 
 def _through_nodes(task: str, choices: "Choices", out: Path | None) -> int:
     from task_explore.nodes.launcher import launch
-    from task_explore.nodes.null_space_claim import LEARNERS, claimed
-    from task_explore.nodes.options import Options
+    from task_explore.nodes.null_space_setup import LEARNERS, claimed
+    from task_explore.runtime.options import Options
 
     choices.refuse_all_but(("seed", "episodes", "pooled", "world"), "--launch")
     given = choices.given()

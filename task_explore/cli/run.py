@@ -65,8 +65,8 @@ def command(
     """
     from task_explore.cli.progress import Display, print_summary, progress_text
     from task_explore.errors import UsageError
+    from task_explore.runtime.run_folder import Choices, Logbook, open_run
     from task_explore.task.task import load_task
-    from task_explore.trials.logbook import Choices, Logbook, open_run
     from task_explore.trials.session import simulate_run
 
     if robot or backend == "robot":

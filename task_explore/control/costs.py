@@ -7,7 +7,7 @@ import numpy as np
 
 from task_explore.control import lqr
 from task_explore.control.policy import LqrPolicy, ParametricPolicy, Policy
-from task_explore.estimation.dynamics import Dynamics, covariance_root, predict
+from task_explore.models.dynamics import Dynamics, covariance_root, predict
 from task_explore.records import Array
 from task_explore.task.quadratic import quadratic_cost
 from task_explore.task.task import Task

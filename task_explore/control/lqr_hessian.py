@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg.lapack import dpstrf
 
 from task_explore.control import lqr
-from task_explore.estimation.dynamics import covariance_root
+from task_explore.models.dynamics import covariance_root
 from task_explore.records import Array
 from task_explore.task.quadratic import affine_basis, quadratic_cost
 from task_explore.task.task import Task

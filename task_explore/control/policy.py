@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from task_explore.control import lqr
 from task_explore.errors import DataError, UsageError
-from task_explore.estimation.dynamics import Dynamics, predict
+from task_explore.models.dynamics import Dynamics, predict
 from task_explore.records import Array, checked_vectors
 from task_explore.task.quadratic import quadratic_cost
 from task_explore.task.task import Goal, Task

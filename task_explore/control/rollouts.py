@@ -7,7 +7,7 @@ import sympy
 
 from task_explore.control.lanes import add_products
 from task_explore.control.stability import plausible_matrices
-from task_explore.estimation.dynamics import Dynamics, covariance_root
+from task_explore.models.dynamics import Dynamics, covariance_root
 from task_explore.records import Array
 from task_explore.task.kernels import LANES, call, compiled, kernels
 from task_explore.task.task import Task

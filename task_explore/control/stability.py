@@ -3,7 +3,7 @@
 import numpy as np
 
 from task_explore.control import lqr
-from task_explore.estimation.dynamics import Dynamics, draw
+from task_explore.models.dynamics import Dynamics, draw
 from task_explore.records import Array
 from task_explore.task.task import Task
 

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from task_explore.errors import DataError, UsageError, not_one_of
 from task_explore.estimation import priors, sparse
-from task_explore.estimation.dynamics import Dynamics
 from task_explore.estimation.history import History
 from task_explore.estimation.linear import ROUNDING, column_norms, or_else
 from task_explore.estimation.posterior import Posterior, solve
 from task_explore.estimation.regression import Evidence
+from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array, Episode
 
 if TYPE_CHECKING:

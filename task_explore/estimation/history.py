@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from task_explore.estimation.dynamics import Dynamics
 from task_explore.estimation.instruments import Instrumented
 from task_explore.estimation.linear import or_else
 from task_explore.estimation.regression import Evidence, LeastSquares
 from task_explore.estimation.serial import block_scores, widen
 from task_explore.estimation.structure import Structure, choose_structure
 from task_explore.estimation.tape import CHUNK, Steps, Tape, chunks
+from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array, Episode
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from task_explore.estimation.dynamics import Dynamics, covariance_root
 from task_explore.estimation.linear import column_norms, or_else
 from task_explore.estimation.posterior import misfit
+from task_explore.models.dynamics import Dynamics, covariance_root
 from task_explore.records import LARGEST_VALUE, Array
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ import numpy as np
 
 from task_explore.control import lqr
 from task_explore.errors import UsageError
-from task_explore.estimation.dynamics import covariance_root, predict
 from task_explore.exploration.affine_design import AffineSystem, best_design
 from task_explore.exploration.objectives import WEIGHTED_A, Aim, task_driven_weight
 from task_explore.exploration.pilot import Pilot
 from task_explore.model import Model, design_value
+from task_explore.models.dynamics import covariance_root, predict
 from task_explore.records import LARGEST_VALUE, Array, random_stream
 from task_explore.task.quadratic import affine_basis, is_affine
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from task_explore.estimation.dynamics import covariance_root
 from task_explore.model import Model, design_value, planning_gram, weighted_sum
+from task_explore.models.dynamics import covariance_root
 from task_explore.records import Array
 from task_explore.task.kernels import compiled
 

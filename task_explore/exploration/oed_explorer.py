@@ -3,12 +3,12 @@
 import numpy as np
 
 from task_explore.errors import UsageError
-from task_explore.estimation.dynamics import draw
 from task_explore.exploration.dynamic_oed import Minimise, Played, Procedure, Replay
 from task_explore.exploration.explorers import random_inputs
 from task_explore.exploration.objectives import LINEAR, Aim
 from task_explore.exploration.policy_set import DEFAULTS, Settings, doubling_epochs
 from task_explore.model import Model
+from task_explore.models.dynamics import draw
 from task_explore.records import Array
 
 _SAMPLED_STEPS = 5_000  # simulated at each control step by default, in 20 to 500 sequences

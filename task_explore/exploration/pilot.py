@@ -10,9 +10,9 @@ from task_explore.errors import UsageError
 from task_explore.exploration.explorers import Explorer, make_explorer
 from task_explore.exploration.objectives import Aim
 from task_explore.exploration.planner import Planner
-from task_explore.exploration.shield import Shield
 from task_explore.model import Model, pending_inputs
 from task_explore.records import Array, is_number, random_stream
+from task_explore.safety.shield import Shield
 from task_explore.task.task import Task
 
 _ROUNDING = 1 - 1e-12  # of the budget, so that no order of summing exceeds it

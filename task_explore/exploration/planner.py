@@ -5,12 +5,12 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import ndtri
 
-from task_explore.estimation.dynamics import covariance_root
 from task_explore.exploration import shooting
 from task_explore.exploration.objectives import TASK_COST, Aim, criterion
-from task_explore.exploration.room import Walls
 from task_explore.model import Model, planning_gram
+from task_explore.models.dynamics import covariance_root
 from task_explore.records import Array
+from task_explore.safety.room import Walls
 from task_explore.task.kernels import kernels
 from task_explore.task.quadratic import is_affine
 from task_explore.task.task import Task

@@ -1,1 +1,1 @@
-"""Message bindings, bags, CSV files and their alignment."""
+"""Bags and CSV files: reading, writing and alignment."""

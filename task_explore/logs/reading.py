@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from task_explore.bindings.tracking import from_origin
 from task_explore.logs.alignment import states_at, step_times
 from task_explore.logs.sources import storage_files
 from task_explore.logs.streams import Signals, fresh_samples, sound_states
 from task_explore.logs.tally import Tally
-from task_explore.logs.tracking import from_origin
 from task_explore.records import Array
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from rosbags.serde import SerdeError
 from rosbags.typesys import Stores, get_typestore
 from rosbags.typesys.store import Typestore
 
+from task_explore.bindings.messages import JOINT_STATE
+from task_explore.bindings.transitions import TRANSITION_TOPIC, EpisodeCollector
 from task_explore.errors import DataError
 from task_explore.files import parse_document
-from task_explore.logs.messages import JOINT_STATE
 from task_explore.logs.repair import mcap_files, salvaged_messages
-from task_explore.logs.transitions import TRANSITION_TOPIC, EpisodeCollector
 from task_explore.records import Episode
 
 RUN_TOPIC = "/task_explore/run"

@@ -15,17 +15,17 @@ from typing import IO, TYPE_CHECKING, Any
 import yaml
 from mcap.records import Channel, Message, Schema
 
-from task_explore.errors import UsageError
-from task_explore.files import dump_document
-from task_explore.logs.messages import JOINT_STATE, message_class
-from task_explore.logs.recorded import RUN_TOPIC, RUN_VERSION, STRING, read_run, standard_types
-from task_explore.logs.repair import METADATA, QOS_KEY, McapFile, file_number, mcap_files, repair
-from task_explore.logs.transitions import (
+from task_explore.bindings.messages import JOINT_STATE, message_class
+from task_explore.bindings.transitions import (
     TRANSITION_TOPIC,
     episode_transitions,
     transition_names,
     transition_values,
 )
+from task_explore.errors import UsageError
+from task_explore.files import dump_document
+from task_explore.logs.recorded import RUN_TOPIC, RUN_VERSION, STRING, read_run, standard_types
+from task_explore.logs.repair import METADATA, QOS_KEY, McapFile, file_number, mcap_files, repair
 
 if TYPE_CHECKING:
     from task_explore.records import Episode

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from task_explore.bindings.messages import field_names
 from task_explore.errors import DataError
-from task_explore.logs.messages import field_names
 from task_explore.logs.sources import storage_files
 from task_explore.logs.streams import period_of
 from task_explore.logs.table import Table

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from task_explore.bindings.codecs import Binding, command_bindings, state_bindings
 from task_explore.errors import DataError, shorten
 from task_explore.logs.bags import Bag
 from task_explore.logs.batches import Batch
-from task_explore.logs.bindings import Binding, command_bindings, state_bindings
 from task_explore.logs.clocks import Clock, common_times
 from task_explore.logs.streams import Signals, Stream, in_order
 from task_explore.logs.tally import Tally

@@ -20,11 +20,11 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
 
+from task_explore.bindings.messages import message_class
 from task_explore.errors import TaskExploreError, UsageError
-from task_explore.logs.messages import message_class
-from task_explore.nodes.options import DESCRIPTIONS, Options
-from task_explore.nodes.processes import STOP_SIGNALS, follow_parent, machine, set_priority
-from task_explore.nodes.topics import STATUS, Topic, robot_topic
+from task_explore.runtime.options import DESCRIPTIONS, Options
+from task_explore.runtime.processes import STOP_SIGNALS, follow_parent, machine, set_priority
+from task_explore.runtime.topics import STATUS, Topic, robot_topic
 
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 PLAIN_EXECUTOR = "TASK_EXPLORE_PLAIN_EXECUTOR"

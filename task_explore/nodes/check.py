@@ -16,9 +16,8 @@ from rclpy.qos import DurabilityPolicy, LivelinessPolicy, QoSProfile
 from rclpy.signals import SignalHandlerOptions
 from rclpy.validate_namespace import validate_namespace
 
-from task_explore.errors import TaskExploreError, UsageError, shorten
-from task_explore.logs.bindings import Binding, command_bindings, state_bindings
-from task_explore.logs.findings import (
+from task_explore.bindings.codecs import Binding, command_bindings, state_bindings
+from task_explore.bindings.findings import (
     Finding,
     Heard,
     state_findings,
@@ -26,10 +25,11 @@ from task_explore.logs.findings import (
     timing_findings,
     twist_findings,
 )
-from task_explore.logs.messages import message_class
+from task_explore.bindings.messages import message_class
+from task_explore.errors import TaskExploreError, UsageError, shorten
 from task_explore.nodes.base import LISTEN
 from task_explore.nodes.link import listeners
-from task_explore.nodes.topics import robot_topic
+from task_explore.runtime.topics import robot_topic
 from task_explore.task.task import Task
 
 _EVERY_NODE_HAS = ("/rosout", "/parameter_events")

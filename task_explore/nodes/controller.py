@@ -10,16 +10,16 @@ from rclpy.qos import QoSProfile
 from sensor_msgs.msg import JointState
 
 from task_explore.errors import TaskExploreError, UsageError
-from task_explore.nodes import topics
 from task_explore.nodes.base import LISTEN, LONGEST_WAIT, OK, WARN, GraphNode, run, status_values
-from task_explore.nodes.crew import checksum
 from task_explore.nodes.markers import Scene
-from task_explore.nodes.processes import ANSWER_PRIORITY
-from task_explore.nodes.saved import checked_candidate, read_saved, saved_task
-from task_explore.nodes.serving import Candidate, Serving, is_endless
-from task_explore.nodes.supervision import EXPLORE, IDLE, PAUSED, RESET, STOPPED
-from task_explore.nodes.vectors import RequestCodec, get_stamp, read_named, write_named
-from task_explore.nodes.vetting import vet
+from task_explore.runtime import topics
+from task_explore.runtime.node_monitor import checksum
+from task_explore.runtime.processes import ANSWER_PRIORITY
+from task_explore.runtime.saved import checked_candidate, read_saved, saved_task
+from task_explore.runtime.serving import Candidate, Serving, is_endless
+from task_explore.runtime.supervision import EXPLORE, IDLE, PAUSED, RESET, STOPPED
+from task_explore.runtime.vectors import RequestCodec, get_stamp, read_named, write_named
+from task_explore.safety.validation import vet
 from task_explore.task.task import load_task
 
 Outcome = Callable[[], None]

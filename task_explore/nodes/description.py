@@ -14,7 +14,7 @@ from launch_ros.actions import Node
 
 from task_explore.errors import UsageError, not_one_of
 from task_explore.nodes.graph import LEARNERS, SHUTDOWN_TIME, environment, members
-from task_explore.nodes.options import DESCRIPTIONS, Options, parse_options
+from task_explore.runtime.options import DESCRIPTIONS, Options, parse_options
 
 PACKAGE = "task_explore"
 _LEARNING = ("episodes", "explorer", "estimator", "seed", "out", "resume", "prior", "target_excess")

@@ -13,19 +13,19 @@ import numpy as np
 from std_msgs.msg import Float64, Float64MultiArray, MultiArrayDimension, String
 
 from task_explore.analyst import Analyst
+from task_explore.bindings.transitions import EpisodeCollector
 from task_explore.cli.progress import Display, print_summary, progress_text
 from task_explore.errors import DataError, UsageError
-from task_explore.logs.transitions import EpisodeCollector
 from task_explore.model import Model
-from task_explore.nodes import topics
 from task_explore.nodes.base import ERROR, LONGEST_WAIT, GraphNode, run, status_values
-from task_explore.nodes.crew import checksum
-from task_explore.nodes.vectors import read_named
 from task_explore.records import Array, Episode
+from task_explore.runtime import topics
+from task_explore.runtime.history import Effort
+from task_explore.runtime.node_monitor import checksum
+from task_explore.runtime.results import BAG
+from task_explore.runtime.run_folder import Logbook
+from task_explore.runtime.vectors import read_named
 from task_explore.task.task import load_task
-from task_explore.trials.history import Effort
-from task_explore.trials.logbook import Logbook
-from task_explore.trials.results import BAG
 from task_explore.trials.run import episode_cost
 from task_explore.trials.summary import Status
 

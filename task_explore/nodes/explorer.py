@@ -7,13 +7,13 @@ from sensor_msgs.msg import JointState
 
 from task_explore.exploration.pilot import Pilot
 from task_explore.model import Model
-from task_explore.nodes import topics
 from task_explore.nodes.base import GraphNode, run
 from task_explore.nodes.markers import Scene
-from task_explore.nodes.processes import ANSWER_PRIORITY
-from task_explore.nodes.supervision import EXPLORE
-from task_explore.nodes.vectors import Request, RequestCodec, get_stamp, write_named
 from task_explore.records import Array
+from task_explore.runtime import topics
+from task_explore.runtime.processes import ANSWER_PRIORITY
+from task_explore.runtime.supervision import EXPLORE
+from task_explore.runtime.vectors import Request, RequestCodec, get_stamp, write_named
 from task_explore.task.task import load_task
 
 
@@ -50,7 +50,7 @@ class Explorer(GraphNode):
     def _recall(self) -> None:
         """Show the pilot the models of the run that is resumed."""
         from task_explore.analyst import Analyst
-        from task_explore.trials.logbook import Logbook
+        from task_explore.runtime.run_folder import Logbook
 
         logbook = Logbook(Path(self.options.out), self._task)
         settings = logbook.settings

@@ -8,9 +8,9 @@ import os
 from dataclasses import asdict, replace
 from typing import NamedTuple
 
-from task_explore.nodes.options import Options
-from task_explore.nodes.processes import PARENT_VARIABLE
-from task_explore.nodes.topics import HOME
+from task_explore.runtime.options import Options
+from task_explore.runtime.processes import PARENT_VARIABLE
+from task_explore.runtime.topics import HOME
 
 LEARNERS = ("estimator", "explorer")
 SHUTDOWN_TIME = 120  # s for the last model and the report, before a node is killed

@@ -7,8 +7,8 @@ import sys
 import time
 
 from task_explore.nodes.graph import LEARNERS, SHUTDOWN_TIME, environment, members
-from task_explore.nodes.options import Options
-from task_explore.nodes.processes import STOP_SIGNALS
+from task_explore.runtime.options import Options
+from task_explore.runtime.processes import STOP_SIGNALS
 
 
 def launch(options: Options, learners: tuple[str, ...] = LEARNERS) -> int:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from task_explore.bindings.codecs import Binding, command_bindings
+from task_explore.bindings.messages import message_class
 from task_explore.errors import TaskExploreError
-from task_explore.logs.bindings import Binding, command_bindings
-from task_explore.logs.messages import message_class
 from task_explore.nodes.base import LISTEN, SEND, GraphNode, latched
 from task_explore.records import Array
 from task_explore.task.task import Task

@@ -13,9 +13,9 @@ from geometry_msgs.msg import Point
 from std_msgs.msg import ColorRGBA
 from visualization_msgs.msg import Marker, MarkerArray
 
-from task_explore.nodes import topics
 from task_explore.nodes.base import GraphNode, status_values
 from task_explore.records import Array
+from task_explore.runtime import topics
 from task_explore.task.task import Task
 
 PERIOD = 0.2  # s

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from task_explore.bindings.codecs import Binding, command_bindings, state_bindings
+from task_explore.bindings.messages import message_class
 from task_explore.errors import DataError, TaskExploreError
-from task_explore.logs.bindings import Binding, command_bindings, state_bindings
-from task_explore.logs.messages import message_class
 from task_explore.task.robot import StateSource
 from task_explore.task.task import Task
 

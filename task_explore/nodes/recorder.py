@@ -9,18 +9,18 @@ from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import JointState
 from std_msgs.msg import UInt32
 
+from task_explore.bindings.codecs import Binding, command_bindings, state_bindings
+from task_explore.bindings.messages import message_class
+from task_explore.bindings.transitions import EpisodeCollector
 from task_explore.errors import UsageError
-from task_explore.logs.bindings import Binding, command_bindings, state_bindings
-from task_explore.logs.messages import message_class
 from task_explore.logs.recorded import read_episodes
 from task_explore.logs.recording import Recording
-from task_explore.logs.transitions import EpisodeCollector
 from task_explore.nodes.base import LONGEST_WAIT, GraphNode, latched, run
 from task_explore.nodes.link import discover_type
-from task_explore.nodes.topics import HOME, RECORDED, RECORDED_TOPICS, TRANSITION
+from task_explore.runtime.results import BAG, PRIOR, SETTINGS, read_settings
+from task_explore.runtime.topics import HOME, RECORDED, RECORDED_TOPICS, TRANSITION
 from task_explore.task.robot import CommandTopic
 from task_explore.task.task import load_task
-from task_explore.trials.results import BAG, PRIOR, SETTINGS, read_settings
 
 SYNC_PERIOD = 1.0  # s; the most that a crash loses of an unfinished episode
 _BACKLOG = 1000  # messages a topic, so that a slow disk drops none

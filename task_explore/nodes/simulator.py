@@ -11,17 +11,17 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
 from std_msgs.msg import UInt32
 
-from task_explore.logs.bindings import Binding, command_bindings, state_bindings
-from task_explore.nodes import topics
+from task_explore.bindings.codecs import Binding, command_bindings, state_bindings
 from task_explore.nodes.base import LISTEN, LONGEST_WAIT, SEND, GraphNode, latched, run
 from task_explore.nodes.link import LOCKSTEP_DEPTH
 from task_explore.nodes.message_types import simulated_type
-from task_explore.nodes.processes import CLOCK_PRIORITY
-from task_explore.nodes.supervision import safe_input
 from task_explore.plants.make import make_plant
 from task_explore.plants.world import load_world, parse_world
+from task_explore.runtime import topics
+from task_explore.runtime.processes import CLOCK_PRIORITY
+from task_explore.runtime.results import SETTINGS, read_settings
+from task_explore.runtime.supervision import safe_input
 from task_explore.task.task import load_task
-from task_explore.trials.results import SETTINGS, read_settings
 
 COMMAND_TIMEOUT = 0.5  # s, unless the task gives one
 

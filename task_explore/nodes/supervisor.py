@@ -12,17 +12,19 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import UInt32
 from std_srvs.srv import Trigger
 
+from task_explore.bindings.transitions import TransitionWriter, episode_transitions
 from task_explore.errors import DataError
-from task_explore.logs.transitions import TransitionWriter, episode_transitions
-from task_explore.nodes import topics
 from task_explore.nodes.base import WARN, GraphNode, run, status_values
-from task_explore.nodes.bulletin import Bulletin, typed_word
-from task_explore.nodes.crew import Crew
+from task_explore.nodes.diagnostics import Bulletin, typed_word
 from task_explore.nodes.link import RobotLink
-from task_explore.nodes.processes import CLOCK_PRIORITY
-from task_explore.nodes.senses import LiveSenses, LockStepSenses
-from task_explore.nodes.step_clock import JUMP, PATIENCE
-from task_explore.nodes.supervision import (
+from task_explore.records import Array, Episode
+from task_explore.runtime import topics
+from task_explore.runtime.history import Effort
+from task_explore.runtime.node_monitor import Crew
+from task_explore.runtime.processes import CLOCK_PRIORITY
+from task_explore.runtime.state_source import LiveSenses, LockStepSenses
+from task_explore.runtime.step_clock import JUMP, PATIENCE
+from task_explore.runtime.supervision import (
     ACTIVE,
     IDLE,
     PAUSED,
@@ -31,7 +33,7 @@ from task_explore.nodes.supervision import (
     Supervision,
     check_hardware,
 )
-from task_explore.nodes.vectors import (
+from task_explore.runtime.vectors import (
     Request,
     RequestCodec,
     get_stamp,
@@ -39,9 +41,7 @@ from task_explore.nodes.vectors import (
     read_named,
     write_named,
 )
-from task_explore.records import Array, Episode
 from task_explore.task.task import load_task
-from task_explore.trials.history import Effort
 
 CHORES = 0.05  # s between looks at discovery and the keyboard
 LINGER = 1.0  # s of safe commands before a failed simulation ends
@@ -300,7 +300,7 @@ class Supervisor(GraphNode):
         unrecorded = self._machine.ledger.unrecorded
         if unrecorded or "recorder" in self._crew.dead():
             from task_explore.logs.recording import rescue
-            from task_explore.trials.results import BAG
+            from task_explore.runtime.results import BAG
 
             with suppress(OSError):
                 rescue(Path(self.options.out, BAG), self._task, unrecorded, f"/{topics.HOME}")

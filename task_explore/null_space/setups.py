@@ -8,7 +8,7 @@ from task_explore.errors import UsageError, shorten
 from task_explore.null_space.agent import NullSpaceAgent
 from task_explore.null_space.problems import deep_sea
 from task_explore.null_space.training import Environment, Training
-from task_explore.trials.results import Settings
+from task_explore.runtime.results import Settings
 
 if TYPE_CHECKING:
     from task_explore.plants.world import World

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from task_explore.errors import DataError
-from task_explore.estimation.dynamics import covariance_root
+from task_explore.models.dynamics import covariance_root
 from task_explore.plants.world import World
 from task_explore.records import LARGEST_VALUE, Array
 from task_explore.task.functions import LIBRARY_NAMES, straight_line

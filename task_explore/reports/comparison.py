@@ -14,8 +14,8 @@ from task_explore.exploration.explorers import EXPLORERS
 from task_explore.files import write_atomically
 from task_explore.reports.page import Page, as_text
 from task_explore.reports.wording import count
+from task_explore.runtime.results import REPORT, save_summary
 from task_explore.trials.comparison import Comparison, Job, Mark, Plan, Row
-from task_explore.trials.results import REPORT, save_summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -15,7 +15,7 @@ from task_explore.files import write_atomically
 from task_explore.reports.model import add_model
 from task_explore.reports.page import Page
 from task_explore.reports.plots import COLOURS, GREY
-from task_explore.trials.results import REPORT
+from task_explore.runtime.results import REPORT
 
 if TYPE_CHECKING:
     from task_explore.analysis.fitting import Fit

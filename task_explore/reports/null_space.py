@@ -9,7 +9,7 @@ from task_explore.null_space.policy import GainPolicy, Policy
 from task_explore.null_space.setups import Setup
 from task_explore.null_space.training import Outcome, Played, Training
 from task_explore.reports.page import Page, as_text
-from task_explore.trials.results import POLICY, REPORT, save_summary
+from task_explore.runtime.results import POLICY, REPORT, save_summary
 
 if TYPE_CHECKING:
     from task_explore.task.task import Task

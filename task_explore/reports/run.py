@@ -11,9 +11,9 @@ from task_explore.records import Episode
 from task_explore.reports import wording
 from task_explore.reports.model import add_model
 from task_explore.reports.page import Page
+from task_explore.runtime.history import History, Point
+from task_explore.runtime.results import MODEL, REPORT, Settings, save_summary
 from task_explore.task.task import Task
-from task_explore.trials.history import History, Point
-from task_explore.trials.results import MODEL, REPORT, Settings, save_summary
 from task_explore.trials.summary import Status, summarise
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from task_explore.errors import DataError, UsageError
 from task_explore.exploration.bound import lower_bound
 from task_explore.files import dump_document, parse_document, write_atomically
 from task_explore.plants.world import World, load_world, parse_world
+from task_explore.runtime.results import TRIALS, Results, Settings
 from task_explore.task.task import Task
 from task_explore.trials.comparison import Comparison, Job, Mark, Outcome, Plan, run_job
-from task_explore.trials.results import TRIALS, Results, Settings
 from task_explore.trials.scoring import Scorer
 from task_explore.trials.workers import cores, on_cluster, on_cores
 

@@ -16,8 +16,8 @@ from task_explore.plants.make import make_plant
 from task_explore.plants.plant import Plant
 from task_explore.plants.world import World
 from task_explore.records import Array, Episode
+from task_explore.runtime.history import Effort
 from task_explore.task.task import Task
-from task_explore.trials.history import Effort
 
 
 class Trial:

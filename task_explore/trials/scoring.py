@@ -15,8 +15,8 @@ from task_explore.control.policy import ParametricPolicy, Policy
 from task_explore.control.rollouts import Rollouts, episode_work
 from task_explore.control.search import best_parameters
 from task_explore.errors import DataError
-from task_explore.estimation.dynamics import Dynamics
 from task_explore.model import Model, design_value
+from task_explore.models.dynamics import Dynamics
 from task_explore.plants.make import make_plant
 from task_explore.plants.world import World
 from task_explore.records import Array, random_stream

@@ -10,8 +10,8 @@ from typing import Any
 
 from task_explore.errors import DataError, TaskExploreError
 from task_explore.model import Model
-from task_explore.trials.history import Point
-from task_explore.trials.logbook import Logbook
+from task_explore.runtime.history import Point
+from task_explore.runtime.run_folder import Logbook
 from task_explore.trials.run import Trial, episode_cost, serve
 from task_explore.trials.summary import Status
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from task_explore.exploration.bound import episodes_needed
-from task_explore.trials.history import Effort, History
-from task_explore.trials.results import Settings
+from task_explore.runtime.history import Effort, History
+from task_explore.runtime.results import Settings
 
 if TYPE_CHECKING:
     from task_explore.model import Model

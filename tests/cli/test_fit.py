@@ -13,11 +13,11 @@ from typer.testing import CliRunner
 
 import task_explore as te
 from benchmarks._synthetic_logs import GAINS, commands, drive, records, write_bag, write_csv
+from task_explore.bindings.messages import JOINT_STATE
+from task_explore.bindings.transitions import TransitionWriter, episode_transitions
 from task_explore.cli import build_app
-from task_explore.logs.messages import JOINT_STATE
 from task_explore.logs.recorded import standard_types
 from task_explore.logs.recording import Recording
-from task_explore.logs.transitions import TransitionWriter, episode_transitions
 from task_explore.plants.make import make_plant
 from task_explore.plants.world import load_world
 

@@ -6,8 +6,8 @@ import pytest
 from task_explore.control import lqr
 from task_explore.control.policy import LqrPolicy, ParametricPolicy
 from task_explore.errors import DataError, UsageError
-from task_explore.estimation.dynamics import predict
 from task_explore.estimation.estimator import Estimator
+from task_explore.models.dynamics import predict
 from task_explore.task.task import parse_task
 
 TEXT = """

@@ -5,8 +5,8 @@ import pytest
 
 from task_explore.exploration.objectives import LINEAR, Aim
 from task_explore.exploration.planner import Planner
-from task_explore.exploration.room import Walls
 from task_explore.learner import Learner
+from task_explore.safety.room import Walls
 from task_explore.task.task import parse_task
 
 TASK = """

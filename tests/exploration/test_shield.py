@@ -8,9 +8,9 @@ import yaml
 from benchmarks import limits
 from task_explore.exploration.explorers import EXPLORERS
 from task_explore.exploration.pilot import limit_notes
-from task_explore.exploration.risk import look_ahead
 from task_explore.learner import Learner
 from task_explore.model import design_value
+from task_explore.safety.risk import look_ahead
 from task_explore.task.task import parse_task
 
 # The fallback's gains are goal values, so that every variant shares the compiled kernels.

@@ -14,13 +14,17 @@ from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from sensor_msgs.msg import JointState
 
+from task_explore.bindings.messages import JOINT_STATE
+from task_explore.bindings.transitions import (
+    EpisodeCollector,
+    TransitionWriter,
+    episode_transitions,
+)
 from task_explore.errors import DataError, UsageError
 from task_explore.logs import recording
-from task_explore.logs.messages import JOINT_STATE
 from task_explore.logs.recorded import read_episodes, read_run, standard_types
 from task_explore.logs.recording import Recording, message_definition, rescue
 from task_explore.logs.repair import is_torn, repair, repaired_copy, salvaged_messages
-from task_explore.logs.transitions import EpisodeCollector, TransitionWriter, episode_transitions
 from task_explore.records import Episode
 from task_explore.task.task import load_task
 

@@ -23,7 +23,7 @@ from std_srvs.srv import Trigger
 import task_explore as te
 from task_explore.analyst import Analyst
 from task_explore.nodes.base import latched, status_values
-from task_explore.nodes.processes import CLOCK_PRIORITY, set_priority
+from task_explore.runtime.processes import CLOCK_PRIORITY, set_priority
 
 PATIENCE = 90  # s; reached only when something is broken
 

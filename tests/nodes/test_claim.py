@@ -6,10 +6,10 @@ import pytest
 import rclpy
 
 from task_explore.errors import TaskExploreError
-from task_explore.nodes.claim import claimed
 from task_explore.nodes.graph import environment, members
-from task_explore.nodes.options import Options, parse_options
-from task_explore.nodes.topics import robot_topic
+from task_explore.nodes.run_setup import claimed
+from task_explore.runtime.options import Options, parse_options
+from task_explore.runtime.topics import robot_topic
 
 TASK = Path(__file__).with_name("stand_in.yaml")
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from task_explore.errors import UsageError
-from task_explore.nodes.null_space_claim import claimed
-from task_explore.nodes.options import Options
+from task_explore.nodes.null_space_setup import claimed
 from task_explore.null_space.policy import load_policy
 from task_explore.null_space.setups import Choices, set_up
 from task_explore.null_space.training import train
+from task_explore.runtime.options import Options
 
 EXAMPLES = Path(__file__).parents[2] / "examples/null_space"
 TASK, WORLD = EXAMPLES / "double_integrator.yaml", EXAMPLES / "double_integrator_world.yaml"

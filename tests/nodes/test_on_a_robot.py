@@ -21,7 +21,7 @@ from visualization_msgs.msg import MarkerArray
 import task_explore as te
 from task_explore.logs.recorded import read_episodes
 from task_explore.nodes.base import LISTEN, PLAIN_EXECUTOR
-from task_explore.nodes.vectors import get_stamp
+from task_explore.runtime.vectors import get_stamp
 
 TASK = Path(__file__).with_name("stand_in.yaml")
 

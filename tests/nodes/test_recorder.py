@@ -8,9 +8,9 @@ from rosbags.highlevel import AnyReader
 from sensor_msgs.msg import JointState
 from std_msgs.msg import UInt32
 
+from task_explore.bindings.transitions import TransitionWriter, episode_transitions
 from task_explore.logs.recorded import read_episodes, read_run
 from task_explore.logs.repair import is_torn
-from task_explore.logs.transitions import TransitionWriter, episode_transitions
 from task_explore.nodes.base import latched
 from task_explore.records import Episode
 from task_explore.task.task import load_task

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from task_explore.errors import TaskExploreError
-from task_explore.nodes.saved import checked_candidate
-from task_explore.nodes.serving import Serving
-from task_explore.nodes.vectors import Request
-from task_explore.nodes.vetting import vet
+from task_explore.runtime.saved import checked_candidate
+from task_explore.runtime.serving import Serving
+from task_explore.runtime.vectors import Request
+from task_explore.safety.validation import vet
 
 
 def changed(model, **dynamics):

@@ -16,7 +16,7 @@ from std_msgs.msg import Float64, Float64MultiArray
 import task_explore as te
 from task_explore.logs.recorded import read_episodes
 from task_explore.nodes.base import latched
-from task_explore.nodes.vectors import get_stamp
+from task_explore.runtime.vectors import get_stamp
 
 TASK = Path(__file__).with_name("stand_in.yaml")
 WORLD = """

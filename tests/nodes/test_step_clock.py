@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from task_explore.nodes.step_clock import LockStep, Source, StepClock
+from task_explore.runtime.step_clock import LockStep, Source, StepClock
 
 DT = 0.02
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from task_explore.nodes.options import Options
-from task_explore.nodes.step_clock import Tick
-from task_explore.nodes.supervision import Supervision
+from task_explore.runtime.options import Options
+from task_explore.runtime.step_clock import Tick
+from task_explore.runtime.supervision import Supervision
 from task_explore.task.task import parse_task
 
 TASK = """

@@ -14,8 +14,8 @@ from task_explore.plants.world import load_world
 from task_explore.reports.model import rounded
 from task_explore.reports.page import Cell, Page, as_text
 from task_explore.reports.wording import doubts
+from task_explore.runtime.run_folder import Choices, Logbook, open_run
 from task_explore.task.task import parse_task
-from task_explore.trials.logbook import Choices, Logbook, open_run
 from task_explore.trials.session import simulate_run
 
 NAME = r"</title><b id=mine>R&D</b> $\frac$ [bold red]"

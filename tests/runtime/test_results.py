@@ -6,10 +6,10 @@ import pytest
 
 import task_explore as te
 from task_explore.errors import DataError, UsageError
+from task_explore.runtime.history import Effort
+from task_explore.runtime.journal import append_episode, recover_episodes
+from task_explore.runtime.results import Results, Settings, read_settings, save_summary
 from task_explore.task.task import parse_task
-from task_explore.trials.history import Effort
-from task_explore.trials.journal import append_episode, recover_episodes
-from task_explore.trials.results import Results, Settings, read_settings, save_summary
 
 DRONE = te.load_task("drone")
 SETTINGS = Settings(command="run", backend="analytic", task=DRONE.source)

@@ -11,7 +11,7 @@ from diagnostic_msgs.msg import DiagnosticArray
 
 from task_explore.cli.progress import printable
 from task_explore.nodes.base import ERROR, OK, SEND, WARN, GraphNode
-from task_explore.nodes.supervision import ACTIVE, EXPLORE, IDLE, RESET, SERVE, Supervision
+from task_explore.runtime.supervision import ACTIVE, EXPLORE, IDLE, RESET, SERVE, Supervision
 
 PERIOD = 1.0  # s between diagnostics
 STARTING = 5.0  # s for which an objection stands before it is worth a line in the log

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from task_explore.errors import DataError, UsageError
 from task_explore.model import MAX_BYTES, Model
-from task_explore.nodes.serving import Candidate, Serving
-from task_explore.nodes.vetting import vet
 from task_explore.null_space import policy as model_free
+from task_explore.runtime.serving import Candidate, Serving
+from task_explore.safety.validation import vet
 from task_explore.task.task import Task
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from task_explore.estimation.dynamics import covariance_root, draw
 from task_explore.model import Model
+from task_explore.models.dynamics import covariance_root, draw
 from task_explore.records import Array
 from task_explore.task.robot import ResetSpec
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from task_explore.logs.transitions import Transition
+from task_explore.bindings.transitions import Transition
 from task_explore.records import Array, Episode
 from task_explore.task.task import Task
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from task_explore.errors import DataError
 from task_explore.estimation.estimator import Estimator
-from task_explore.exploration.dither import Dither
-from task_explore.exploration.lookout import Lookout
-from task_explore.exploration.room import Room, Walls
 from task_explore.model import Model
 from task_explore.records import Array, Episode
+from task_explore.safety.dither import Dither
+from task_explore.safety.lookout import Lookout
+from task_explore.safety.room import Room, Walls
 
 _SHARES = (1.0, 0.5, 0.2, 0.05)  # of the way from recovery to the input that is wanted
 _HOLD = 3  # steps that a hand-over lasts at least, or the inputs would chatter along a limit

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from task_explore.errors import DataError
-from task_explore.logs.messages import (
+from task_explore.bindings.messages import (
     Getter,
     as_field_type,
     field_names,
@@ -13,7 +12,8 @@ from task_explore.logs.messages import (
     resolved,
     setter,
 )
-from task_explore.logs.rotations import quaternion, rotated
+from task_explore.bindings.rotations import quaternion, rotated
+from task_explore.errors import DataError
 from task_explore.task.fields import (
     AXES,
     EULER_ANGLES,

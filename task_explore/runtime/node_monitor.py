@@ -12,8 +12,8 @@
 import zlib
 from collections.abc import Mapping
 
-from task_explore.nodes.processes import is_running, machine
-from task_explore.nodes.supervision import EXPLORE, SERVE
+from task_explore.runtime.processes import is_running, machine
+from task_explore.runtime.supervision import EXPLORE, SERVE
 
 
 def checksum(text: str) -> str:

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 from nav_msgs.msg import Odometry
 
-from task_explore.logs.bindings import command_bindings, state_bindings
-from task_explore.logs.findings import (
+from task_explore.bindings.codecs import command_bindings, state_bindings
+from task_explore.bindings.findings import (
     Heard,
     state_findings,
     task_findings,
     timing_findings,
     twist_findings,
 )
-from task_explore.logs.messages import message_class
+from task_explore.bindings.messages import message_class
 from task_explore.task.task import load_task, parse_task
 
 ROBOTS = Path(__file__).parents[2] / "examples/robots"

@@ -4,9 +4,9 @@ from collections import deque
 
 import numpy as np
 
-from task_explore.exploration.room import Room
 from task_explore.model import Model
 from task_explore.records import Array
+from task_explore.safety.room import Room
 
 _FIRST_LEVEL = 0.002  # of the budget's amplitude
 _GROWTH = 1.5  # a step

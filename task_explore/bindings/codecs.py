@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from task_explore.errors import DataError
-from task_explore.logs.accessors import (
+from task_explore.bindings.accessors import (
     Writer,
     angle_writer,
     field_value,
@@ -29,14 +28,15 @@ from task_explore.logs.accessors import (
     vector_paths,
     vector_writer,
 )
-from task_explore.logs.messages import (
+from task_explore.bindings.messages import (
     JOINT_STATE,
     Getter,
     getter,
     resolved,
     set_constant,
 )
-from task_explore.logs.rotations import euler_angle, rotated
+from task_explore.bindings.rotations import euler_angle, rotated
+from task_explore.errors import DataError
 from task_explore.task.fields import (
     AXES,
     FieldPath,

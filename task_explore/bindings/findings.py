@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from task_explore.logs.agreement import Agreement, agreement
-from task_explore.logs.bindings import Binding, state_bindings
-from task_explore.logs.rotations import euler_angle, rotated
-from task_explore.logs.tracking import StateTracker
+from task_explore.bindings.agreement import Agreement, agreement
+from task_explore.bindings.codecs import Binding, state_bindings
+from task_explore.bindings.rotations import euler_angle, rotated
+from task_explore.bindings.tracking import StateTracker
 from task_explore.task.fields import Term
 
 if TYPE_CHECKING:

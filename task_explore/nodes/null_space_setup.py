@@ -12,11 +12,11 @@ from typing import Any
 import yaml
 
 from task_explore.errors import UsageError
-from task_explore.nodes.claim import checked_task, free_namespace, hold
-from task_explore.nodes.options import Options
+from task_explore.nodes.run_setup import checked_task, free_namespace, hold
 from task_explore.null_space.setups import NO_ROBOT, Choices, task_settings, task_setup
 from task_explore.plants.world import load_world
-from task_explore.trials.results import Results
+from task_explore.runtime.options import Options
+from task_explore.runtime.results import Results
 
 LEARNERS = ("null_space",)
 # The supervisor would enforce these, and clipped inputs make backups nonlinear.

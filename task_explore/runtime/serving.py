@@ -9,10 +9,10 @@ import numpy as np
 
 from task_explore.errors import TaskExploreError
 from task_explore.model import Model
-from task_explore.nodes.options import Options
-from task_explore.nodes.vectors import Request
-from task_explore.nodes.vetting import Policy
 from task_explore.records import Array
+from task_explore.runtime.options import Options
+from task_explore.runtime.vectors import Request
+from task_explore.safety.validation import Policy
 from task_explore.task.task import Task
 
 PROBATION = 2  # horizons of good service that make a policy the last good one

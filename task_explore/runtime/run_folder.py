@@ -14,10 +14,10 @@ from task_explore.exploration.explorers import EXPLORERS
 from task_explore.model import Model, load_model
 from task_explore.plants.world import World, load_world, parse_world
 from task_explore.records import Episode
+from task_explore.runtime.history import Effort, History, Point
+from task_explore.runtime.journal import append_episode, recover_episodes
+from task_explore.runtime.results import EPISODES, MODEL, PRIOR, Results, Settings, read_settings
 from task_explore.task.task import Task
-from task_explore.trials.history import Effort, History, Point
-from task_explore.trials.journal import append_episode, recover_episodes
-from task_explore.trials.results import EPISODES, MODEL, PRIOR, Results, Settings, read_settings
 from task_explore.trials.summary import Status, reaches
 
 if TYPE_CHECKING:

@@ -4,12 +4,12 @@ from itertools import chain
 
 import numpy as np
 
-from task_explore.estimation.dynamics import covariance_root
-from task_explore.exploration.risk import CLEAR, LANES, look_ahead, plausible_futures
-from task_explore.exploration.room import Room
-from task_explore.exploration.steadying import steadying_gains
 from task_explore.model import Model, planning_gram
+from task_explore.models.dynamics import covariance_root
 from task_explore.records import Array
+from task_explore.safety.risk import CLEAR, LANES, look_ahead, plausible_futures
+from task_explore.safety.room import Room
+from task_explore.safety.steadying import steadying_gains
 
 _AMPLE = CLEAR + 1  # standard deviations: a clearance that leaves something to explore with
 _LEAST_CLEAR = 3.0  # standard deviations, where noise leaves recovery itself little more

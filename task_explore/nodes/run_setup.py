@@ -17,10 +17,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from task_explore.errors import TaskExploreError, UsageError, shorten
-from task_explore.nodes.options import Options
-from task_explore.nodes.supervision import check_hardware
-from task_explore.nodes.topics import SIMULATIONS
 from task_explore.plants.world import load_world
+from task_explore.runtime.options import Options
+from task_explore.runtime.supervision import check_hardware
+from task_explore.runtime.topics import SIMULATIONS
 from task_explore.task.task import Task, load_task
 
 _SIMULATION_ONLY = ("backend", "world", "real_time", "window", "noise_free")
@@ -100,8 +100,8 @@ def free_namespace(options: Options) -> Iterator[str]:
 
 
 def _check_saved(task: Task, options: Options) -> None:
-    from task_explore.nodes.saved import checked_candidate, read_saved
-    from task_explore.nodes.serving import Serving, is_endless
+    from task_explore.runtime.saved import checked_candidate, read_saved
+    from task_explore.runtime.serving import Serving, is_endless
 
     if not options.robot:
         load_world(task, options.world or None, options.backend or None)
@@ -110,7 +110,7 @@ def _check_saved(task: Task, options: Options) -> None:
 
 
 def _open_folder(task: Task, options: Options, stack: ExitStack) -> Options:
-    from task_explore.trials.logbook import Choices, open_run
+    from task_explore.runtime.run_folder import Choices, open_run
 
     out = stack.enter_context(TemporaryDirectory()) if options.dry_run else options.out
     given = Choices(

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from task_explore.control.rollouts import limit_lanes
-from task_explore.estimation.dynamics import covariance_root, draw
-from task_explore.exploration.room import Room
 from task_explore.model import Model
+from task_explore.models.dynamics import covariance_root, draw
 from task_explore.records import Array
+from task_explore.safety.room import Room
 from task_explore.task.kernels import call, compiled, kernels
 
 CLEAR = 5.0  # standard deviations that count as safe

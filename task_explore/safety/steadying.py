@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from task_explore.control.lqr import regulator
-from task_explore.exploration.room import Room
 from task_explore.model import Model
 from task_explore.records import Array
+from task_explore.safety.room import Room
 
 # The weaker ones suit delays, rate limits and rough models.
 _EFFORTS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.0003)

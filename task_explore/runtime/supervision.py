@@ -10,14 +10,14 @@ from typing import Protocol
 
 import numpy as np
 
-from task_explore.nodes.ledger import Ledger
-from task_explore.nodes.options import Options
-from task_explore.nodes.step_clock import Tick
-from task_explore.nodes.vectors import Request
 from task_explore.plants.homing import Homing, reset_mode
 from task_explore.records import Array, Episode
+from task_explore.runtime.history import Effort
+from task_explore.runtime.options import Options
+from task_explore.runtime.step_clock import Tick
+from task_explore.runtime.transition_buffer import Ledger
+from task_explore.runtime.vectors import Request
 from task_explore.task.task import Task
-from task_explore.trials.history import Effort
 
 IDLE, RESET, EXPLORE, SERVE = "idle", "reset", "explore", "serve"
 PAUSED, STOPPED = "paused", "stopped"

@@ -10,8 +10,8 @@ import numpy as np
 from task_explore.errors import DataError
 from task_explore.files import dump_document, parse_document, write_atomically
 from task_explore.records import Episode
+from task_explore.runtime.history import Effort
 from task_explore.task.task import Task
-from task_explore.trials.history import Effort
 
 _VERSION = 1
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from task_explore.logs.bindings import state_bindings
-from task_explore.logs.rotations import unwrapped
+from task_explore.bindings.codecs import state_bindings
+from task_explore.bindings.rotations import unwrapped
 from task_explore.task.robot import RobotSpec
 
 if TYPE_CHECKING:

@@ -15,10 +15,10 @@ from sensor_msgs.msg import JointState, Joy
 from std_msgs.msg import Int16MultiArray
 from trajectory_msgs.msg import JointTrajectory
 
+from task_explore.bindings.codecs import Binding, command_bindings, state_bindings
+from task_explore.bindings.messages import message_class
+from task_explore.bindings.tracking import StateTracker
 from task_explore.errors import DataError, TaskError
-from task_explore.logs.bindings import Binding, command_bindings, state_bindings
-from task_explore.logs.messages import message_class
-from task_explore.logs.tracking import StateTracker
 from task_explore.task.robot import CommandTopic, StateSource
 from task_explore.task.task import parse_task
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from task_explore.logs.tracking import StateTracker
-from task_explore.nodes.step_clock import LockStep, Source, StepClock, Tick
-from task_explore.nodes.supervision import breach
+from task_explore.bindings.tracking import StateTracker
 from task_explore.records import Array
+from task_explore.runtime.step_clock import LockStep, Source, StepClock, Tick
+from task_explore.runtime.supervision import breach
 from task_explore.task.task import Task
 
 ROUNDING = 1e-6  # allows for fields of single precision

@@ -1,0 +1,1 @@
+"""Messages to vectors and back, for topics and bags alike."""

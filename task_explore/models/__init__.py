@@ -1,0 +1,1 @@
+"""Feature maps, dynamics and the rollout."""

@@ -1,0 +1,1 @@
+"""With no ROS: supervision, the step clock, serving, the run folder and resuming."""

@@ -1,0 +1,1 @@
+"""State constraints, the safety filter and the validation of policies."""
