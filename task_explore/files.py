@@ -1,4 +1,4 @@
-"""Stored results: atomic writes, and JSON documents that carry their format's version."""
+"""Stored results: their names, atomic writes, and JSON that carries its format's version."""
 
 import json
 import os
@@ -6,6 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from task_explore.errors import DataError, shorten
+
+SETTINGS, PRIOR = "settings.json", "prior.json"
+MODEL, SUMMARY, REPORT = "model.json", "summary.json", "report.html"
+EPISODES, BAG, POLICY, TRIALS = "episodes.jsonl", "bag", "policy.json", "trials"
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

@@ -2,25 +2,38 @@
 
 from dataclasses import fields
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from task_explore.errors import DataError, printable
-from task_explore.files import dump_document, parse_document
+from task_explore.files import MODEL, dump_document, parse_document
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array
 from task_explore.task.schema import MAX_DELAY
 from task_explore.task.task import Task, parse_task
 
-if TYPE_CHECKING:
-    from task_explore.model import Model
-
 FORMAT_VERSION = 1
+MAX_BYTES = 1 << 30
 
 
-def encode(model: "Model") -> str:
-    """The file's text. Floats survive exactly."""
+def read(path: str | Path) -> str:
+    """The text of a saved model or policy, or of the model.json in a result folder."""
+    path = Path(path).expanduser()
+    path = path / MODEL if path.is_dir() else path
+    if not path.is_file():
+        raise DataError(f"{path}: no such file: give a model.json, or the folder of a result")
+    if path.stat().st_size > MAX_BYTES:
+        raise DataError(f"{path}: is over {MAX_BYTES >> 20} MB, so it is not a model.json")
+    try:
+        return path.read_text("utf-8-sig", "replace")
+    except OSError as error:
+        raise DataError(f"{path}: {error.strerror}: check the path") from None
+
+
+def encode(model: Any) -> str:
+    """The text of a `Model`. Floats survive exactly."""
     dynamics = {
         part.name: np.asarray(getattr(model.dynamics, part.name)).tolist()
         for part in fields(Dynamics)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from task_explore.errors import DataError
-from task_explore.runtime.results import BAG, EPISODES
+from task_explore.files import BAG, EPISODES
 
 _STORAGE = (".mcap", ".db3", ".bag", ".mcap.zstd", ".db3.zstd")
 _TABLES = (".csv", ".tsv")

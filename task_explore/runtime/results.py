@@ -12,16 +12,25 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from task_explore.errors import DataError, UsageError
-from task_explore.files import dump_document, parse_document, write_atomically
+from task_explore.files import (
+    BAG,
+    EPISODES,
+    MODEL,
+    POLICY,
+    PRIOR,
+    REPORT,
+    SETTINGS,
+    SUMMARY,
+    TRIALS,
+    dump_document,
+    parse_document,
+    write_atomically,
+)
 
 if TYPE_CHECKING:
     from task_explore.model import Model
     from task_explore.task.task import Task
 
-SETTINGS, PRIOR = "settings.json", "prior.json"
-MODEL, SUMMARY, REPORT = "model.json", "summary.json", "report.html"
-EPISODES, BAG, POLICY = "episodes.jsonl", "bag", "policy.json"
-TRIALS = "trials"
 _OUTPUTS = (MODEL, SUMMARY, REPORT, EPISODES, BAG, POLICY, TRIALS)
 _LOCK = ".task-explore.lock"
 _VERSION = 1
