@@ -26,7 +26,10 @@ EXTRAS = {
     "gym": ["gymnasium>=1.2"],
     "control": ["control>=0.10"],
 }
-CHECKS = ["hypothesis", "mypy", "psutil", "pytest", "ruff", "setuptools>=70.1", "types-PyYAML"]
+CHECKS = [
+    *("hypothesis", "psutil", "pytest", "setuptools>=70.1"),
+    *("import-linter", "mypy", "ruff", "types-PyYAML"),
+]
 
 setup(
     name=NAME,

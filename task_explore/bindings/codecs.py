@@ -80,6 +80,7 @@ class Binding:
     def __init__(self, spec: StateSource | CommandTopic, vector_names: Sequence[str]) -> None:
         self.spec = spec
         self.topic, self.type, self.timeout = spec.topic, spec.type, spec.timeout
+        self.without_control = isinstance(spec, CommandTopic) and spec.without_control
         self._links = [(vector_names.index(name), field) for name, field in spec.links()]
         first = dict(reversed(self._links))  # an input in two fields is read from the first
         self.indices = sorted(first)
@@ -100,6 +101,14 @@ class Binding:
                 readers = [self._reader(message, field) for field in self.fields]
             self._readers[type(message)] = readers
             return [read(message) for read in readers]
+
+    def read_each(self, message: Any) -> list[tuple[int, float]]:
+        """The vector's index and value for each plain field, so twice for an input in two."""
+        return [
+            (index, self._reader(message, field)(message))
+            for index, field in self._links
+            if not quaternion_of_angle(message, field.path)
+        ]
 
     def read_batch(self, sample: Any, batch: Any) -> Array:
         """`read`, as (n, len(names)), of n messages shaped like `sample`.

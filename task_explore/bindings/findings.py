@@ -10,6 +10,7 @@ import numpy as np
 
 from task_explore.bindings.agreement import Agreement, agreement
 from task_explore.bindings.codecs import Binding, state_bindings
+from task_explore.bindings.hardware import hardware_faults
 from task_explore.bindings.rotations import euler_angle, rotated
 from task_explore.bindings.tracking import StateTracker
 from task_explore.task.fields import Term
@@ -39,17 +40,8 @@ class Heard(NamedTuple):
 
 def task_findings(task: Task) -> Iterator[Finding]:
     """What a task file lacks for hardware."""
-    if task.robot is None or task.robot.safe_command is None:
-        remedy = "add robot.safe_command: a value for each input that is harmless with no state"
-        yield Finding("problem", "task", "there is no safe command", remedy)
-    unbounded = [
-        name
-        for name, bounds in zip(task.inputs, task.input_bounds.T, strict=True)
-        if not np.isfinite(bounds).all()
-    ]
-    if unbounded:
-        text = f"one step may spend the whole budget on {', '.join(unbounded)}"
-        yield Finding("warning", "task", text, "give every input `limits`")
+    for key, text, remedy in hardware_faults(task):
+        yield Finding("problem", "task", f"{key} {text}", remedy)
     if not np.isfinite(task.state_bounds).any():
         remedy = "give the states `limits`, and a `fallback` that brings the robot back"
         yield Finding("warning", "task", "nothing bounds where the robot goes", remedy)

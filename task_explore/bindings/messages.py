@@ -113,20 +113,31 @@ def set_constant(message: Any, path: FieldPath, text: str) -> None:
         for index in range(len(present)):
             set_constant(message, (*path, Item(index)), text)
         return
+    try:
+        setter(message, path)(constant(present, path, text))
+    except (AssertionError, OverflowError):  # rclpy's and NumPy's checks of the range
+        raise _misfit(present, path, text) from None
+
+
+def constant(present: Any, path: FieldPath, text: str) -> Any:
+    """Text from a task file as the type of the field at `path`, which now holds `present`."""
+    if isinstance(present, str):
+        return text
     word = text.strip().lower()
     try:
-        value: Any = text
         if isinstance(present, bool | np.bool_):
-            value = {"true": True, "false": False, "1.0": True, "0.0": False}[
+            return {"true": True, "false": False, "1.0": True, "0.0": False}[
                 word if word.isalpha() else repr(float(word))
             ]
-        elif not isinstance(present, str):
-            value = as_field_type(present)(math.nan if word == ".nan" else float(word))
-        setter(message, path)(value)
-    except (KeyError, ValueError, AssertionError, OverflowError):
-        raise DataError(
-            f"{path_text(path)} is of type {type(present).__name__} and cannot be '{shorten(text)}'"
-        ) from None
+        return as_field_type(present)(math.nan if word == ".nan" else float(word))
+    except (KeyError, ValueError, OverflowError):
+        raise _misfit(present, path, text) from None
+
+
+def _misfit(present: Any, path: FieldPath, text: str) -> DataError:
+    return DataError(
+        f"{path_text(path)} is of type {type(present).__name__} and cannot be '{shorten(text)}'"
+    )
 
 
 def as_field_type(present: Any) -> Callable[[float], Any]:

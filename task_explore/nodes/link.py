@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any
 
 from task_explore.bindings.codecs import Binding, command_bindings
+from task_explore.bindings.control import ControlSignal
+from task_explore.bindings.hardware import check_message, safe_input
 from task_explore.bindings.messages import message_class
 from task_explore.errors import TaskExploreError
 from task_explore.nodes.base import LISTEN, SEND, GraphNode, latched
@@ -43,7 +45,13 @@ class RobotLink:
     ) -> None:
         self._node, self._on_state = node, on_state
         self._sources, self._commands = sources, command_bindings(task)
-        self._waiting = dict.fromkeys((*sources, *self._commands), "")
+        self._task = task
+        # No pilot shares a simulation, and a dry run sends nothing that could win control.
+        shared = task.robot and node.options.robot and not node.options.dry_run
+        spec = task.robot.control if task.robot and shared else None
+        self._control = ControlSignal(spec) if spec else None
+        ends = (*sources, *self._commands, *([self._control] if self._control else []))
+        self._waiting: dict[Binding | ControlSignal, str] = dict.fromkeys(ends, "")
         self._outlets: list[tuple[Binding, Any, Any]] = []
 
     def connect(self) -> None:
@@ -59,13 +67,17 @@ class RobotLink:
             try:
                 kind = message_class(name)
                 binding.check(kind)
+                if isinstance(binding, Binding) and command and node.options.robot:
+                    check_message(self._task, binding, kind)
             except TaskExploreError as error:
                 if not node.options.robot:
                     raise
                 self._waiting[binding] = str(error)
                 continue
             del self._waiting[binding]
-            if command:
+            if isinstance(binding, ControlSignal):
+                node.create_subscription(kind, topic, self._on_control, LISTEN)
+            elif command:
                 if node.options.dry_run:
                     topic = f"dry_run/{binding.topic.lstrip('/')}"
                 publisher = node.create_publisher(kind, topic, lockstep or SEND)
@@ -89,7 +101,25 @@ class RobotLink:
         topics = (publisher.topic_name for _, publisher, _ in self._outlets)
         return [topic for topic in topics if self._node.count_publishers(topic) > 1]
 
+    def without_control(self) -> str:
+        """Why the stack does not take our commands now; empty if it does, or never says."""
+        return self._control.objection(self._now()) if self._control else ""
+
     def send(self, u: Array, stamp: int, safe: bool) -> None:
-        """Publish on every command topic and heartbeat."""
+        """Publish on every command topic and heartbeat.
+
+        Without control, only what the stack needs in order to grant it, and as the safe command.
+        """
+        asking = bool(self.without_control())
+        if asking:
+            u, safe = safe_input(self._task), True
         for binding, publisher, message in self._outlets:
-            publisher.publish(binding.write(message, u, stamp, safe))
+            if not asking or binding.without_control:
+                publisher.publish(binding.write(message, u, stamp, safe))
+
+    def _on_control(self, message: Any) -> None:
+        assert self._control
+        self._control.hear(message, self._now())
+
+    def _now(self) -> float:
+        return float(self._node.get_clock().now().nanoseconds / 1e9)

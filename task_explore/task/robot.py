@@ -54,15 +54,12 @@ class Link(NamedTuple):
 
 
 class TopicSpec(Section):
-    """What state and command topics share."""
+    """What all of a robot's topics share."""
 
     model_config = ConfigDict(str_strip_whitespace=True)
 
     topic: str
     type: str | None = None  # left out: asked of the graph, or of the bag
-    fields: dict[TermText, TermText] = Field(default_factory=dict)
-    constants: dict[PathText, Text] = Field(default_factory=dict)
-    stamp: PathText | None = None  # left out: header.stamp, stamp or timestamp; or `none`
     timeout: PositiveFloat | None = None  # s
 
     @field_validator("topic")
@@ -85,8 +82,23 @@ class TopicSpec(Section):
             )
         return f"{parts[1]}/msg/{parts[2]}"
 
+
+class ControlTopic(TopicSpec):
+    """We have control while every field of the latest message, if within `timeout`, `equals`."""
+
+    equals: dict[PathText, Text] = Field(min_length=1)
+    timeout: PositiveFloat = 2.5  # autopilots report their mode once or twice a second
+
+
+class VectorTopic(TopicSpec):
+    """What state and command topics share."""
+
+    fields: dict[TermText, TermText] = Field(default_factory=dict)
+    constants: dict[PathText, Text] = Field(default_factory=dict)
+    stamp: PathText | None = None  # left out: header.stamp, stamp or timestamp; or `none`
+
     @model_validator(mode="after")
-    def _invertible(self) -> "TopicSpec":
+    def _invertible(self) -> "VectorTopic":
         self.links()
         return self
 
@@ -99,7 +111,7 @@ class TopicSpec(Section):
         return self.constants
 
 
-class StateSource(TopicSpec):
+class StateSource(VectorTopic):
     """`fields` is {state: field}. After `timeout` with no message, the state is stale."""
 
     orientation: PathText | None = None  # for world() and body(); left out: the usual places
@@ -112,10 +124,11 @@ class StateSource(TopicSpec):
         return links
 
 
-class CommandTopic(TopicSpec):
+class CommandTopic(VectorTopic):
     """`fields` is {field: input or number}. The robot drops a command older than `timeout`."""
 
     safe: dict[PathText, Text] = Field(default_factory=dict)  # set in the safe command only
+    without_control: bool = False  # the stack grants control only while this topic flows
 
     def links(self) -> list[Link]:
         links = []
@@ -175,6 +188,7 @@ class RobotSpec(Section):
     heartbeat: list[CommandTopic] = Field(
         default_factory=list, max_length=MOST_TOPICS
     )  # sent with each command
+    control: ControlTopic | None = None
     safe_command: dict[str, float] | None = None
     reset: ResetSpec = ResetSpec()
     origin: Names = Field(default_factory=list)  # equal `start` where the robot is started
@@ -185,6 +199,11 @@ class RobotSpec(Section):
     @classmethod
     def _mode_alone(cls, reset: Any) -> Any:
         return {"mode": reset} if isinstance(reset, str) else reset
+
+    @property
+    def outgoing(self) -> list[CommandTopic]:
+        """The commands, then the heartbeats."""
+        return [*self.command, *self.heartbeat]
 
     def check_names(self, states: Sequence[str], inputs: Sequence[str]) -> None:
         """Raise ValueError, naming the key, unless the block fits these states and inputs."""
@@ -202,8 +221,10 @@ class RobotSpec(Section):
             _check_names("reset.tolerance", self.reset.tolerance, states)
         if any(beat.links() for beat in self.heartbeat):
             raise ValueError("robot.heartbeat: carries no inputs: put fixed values in `constants`")
+        if self.control is None and any(each.without_control for each in self.outgoing):
+            raise ValueError("robot.control: is missing, so `without_control` would do nothing")
         _check_once("state.fields", read, "read it from one topic")
-        topics = [spec.topic for spec in (*self.state, *self.command, *self.heartbeat)]
+        topics = [spec.topic for spec in (*self.state, *self.outgoing)]
         _check_once("topic", topics, "gather its fields in one entry")
         for command in self.command:
             written = [parse_term(key).path for key in (*command.fields, *command.constants)]

@@ -105,7 +105,7 @@ def test_wrong_types_fields_and_namespaces(tmp_path):
 def test_no_robot_at_all():
     status, output = check("--wait", "0", task="drone")
     assert status == 1
-    assert "no safe command" in output
+    assert "safe_command is required" in output
     assert "ROS_DOMAIN_ID" in output
 
 
