@@ -16,7 +16,6 @@ from task_explore.exploration.objectives import WEIGHTED_A, Aim, task_driven_wei
 from task_explore.exploration.planner import Planner
 from task_explore.model import Model, planning_gram
 from task_explore.plants.world import load_world
-from task_explore.task.functions import torch_function
 from task_explore.task.task import load_task
 from task_explore.trials.run import Trial
 
@@ -32,7 +31,7 @@ class Objective:
         self.root = torch.tensor(task_driven_weight(model))
         self.gram = torch.tensor(planning_gram(task, model.dynamics.gram))
         self.matrix = torch.tensor(model.matrix)
-        self.phi = torch_function(task.feature_expressions, task.state_symbols, task.input_symbols)
+        self.phi = task.phi.on_tensors
         self.before = self._value(self.gram)
 
     def _value(self, gram):

@@ -10,7 +10,7 @@ import numpy as np
 from task_explore.errors import UsageError
 from task_explore.files import dump_document
 from task_explore.records import Array
-from task_explore.task.expressions import degree
+from task_explore.task.quadratic import is_affine
 
 if TYPE_CHECKING:
     from task_explore.model import Model
@@ -34,13 +34,9 @@ class StateSpace(NamedTuple):
 def state_space(model: Model) -> StateSpace | None:
     """The model as matrices; None if it is not linear."""
     task = model.task
-    known = dict(zip(task.known_states, task.known_expressions, strict=True))
-    variables = task.state_symbols + task.input_symbols
-    curved = {name for name, value in known.items() if degree(value, variables) > 1}
-    if curved.difference(task.passive_states) or any(
-        degree(feature, variables) > 1 for feature in task.feature_expressions
-    ):
+    if not is_affine(task):
         return None
+    curved = not task.known_next.affine.all()
     kept = [
         i for i, name in enumerate(task.states) if not curved or name not in task.passive_states
     ]

@@ -5,12 +5,10 @@ Where a task has those, differences with wide steps on common noise take their p
 """
 
 import numpy as np
-import sympy
 
 from task_explore.control.rollouts import Rollouts, episode_work
 from task_explore.control.torch_rollouts import cost_gradients
 from task_explore.records import Array
-from task_explore.task.expressions import Sign
 from task_explore.task.task import Task
 
 _RISES = (1e-4, 0.05)  # of the cost: the least and the most that a step in the parameters climbs
@@ -65,10 +63,8 @@ def _agree(root: Array, other: Array) -> bool:
 
 def _is_rough(task: Task) -> bool:
     """Whether the closed loop or the cost may jump, or has features narrower than the noise."""
-    expressions = [*task.basis_expressions, *task.policy_expressions, task.cost_expression]
-    divides = any(power.exp.is_negative for part in expressions for power in part.atoms(sympy.Pow))
-    jumps = any(part.has(Sign, sympy.atan2) for part in expressions)
-    return divides or jumps or bool(task.narrow_peaks.any())
+    parts = task.feature_map, task.known_next, task.policy_law, task.cost_formula
+    return not all(part.smooth for part in parts)
 
 
 def _rises(rollouts: Rollouts, parameters: Array, steps: Array) -> Array:
@@ -192,7 +188,7 @@ def _feature_directions(task: Task, states: Array, inputs: Array) -> tuple[Array
     features = features.clip(-1e50, 1e50)
     sizes = np.sqrt(np.mean(features**2, axis=0))
     # The far tail of a narrow feature would need so large a move that its peak would swamp all.
-    met = sizes > np.maximum(1e-3 * task.narrow_peaks, 1e-100)
+    met = sizes > np.maximum(1e-3 * task.feature_map.local_peaks, 1e-100)
     scaled = features[:, met] / sizes[met]
     variances, mixtures = np.linalg.eigh(scaled.T @ scaled / len(features))
     spreads = np.sqrt(np.maximum(variances, _LEAST_SPREAD**2))

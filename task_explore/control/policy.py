@@ -167,7 +167,7 @@ class ParametricPolicy(Policy):
         self.parameters = parameters
 
     def _law(self, x: Array, step: int | None, context: Array) -> Array:
-        return self.task.policy_input(x, context, self.parameters)
+        return self.task.policy_law(x, context, self.parameters)
 
     def describe(self) -> dict[str, Any]:
         values = dict(zip(self.task.parameters, self.parameters.tolist(), strict=True))

@@ -1,35 +1,22 @@
 """Monte Carlo episodes of a parametric policy on a model, with common, antithetic noise."""
 
-from functools import lru_cache
-
 import numpy as np
-import sympy
 
-from task_explore.control.lanes import add_products
 from task_explore.control.stability import plausible_matrices
+from task_explore.models.compiled import advance_lanes, limit_lanes
 from task_explore.models.dynamics import Dynamics, covariance_root
+from task_explore.models.rollout import FARTHEST
 from task_explore.records import Array
-from task_explore.task.kernels import LANES, call, compiled, kernels
+from task_explore.task.kernels import call, compiled, kernels
 from task_explore.task.task import Task
 
-FARTHEST = 1e12  # a diverging state stops here, so that worse policies still cost more
+LANES = 16
 HIGHEST_COST = 1e100
 
 
 @compiled
-def limit_lanes(inputs: Array, previous: Array, bounds: Array, max_change: Array) -> None:
-    """Apply rate limits, then the box, to (n_u, lanes). An undefined input repeats the last."""
-    for i in range(inputs.shape[0]):
-        for lane in range(inputs.shape[1]):
-            last, value = previous[i, lane], inputs[i, lane]
-            value = value if value == value else last
-            value = min(max(value, last - max_change[i]), last + max_change[i])
-            inputs[i, lane] = previous[i, lane] = min(max(value, bounds[0, i]), bounds[1, i])
-
-
-@compiled
 def _run(
-    addresses: tuple[int, int, int],
+    addresses: tuple[int, int, int, int],
     matrices: Array,
     extras: Array,
     start: Array,
@@ -39,20 +26,24 @@ def _run(
     errors: Array,
     visited: Array,
 ) -> Array:
-    basis_kernel, policy_kernel, cost_kernel = addresses
+    policy_kernel, cost_kernel = addresses[2:]
     blocks, steps, n_x, _ = noise.shape
     n_z, n_basis = len(start), matrices.shape[2]
     costs = np.zeros((max(len(matrices), len(extras)), blocks * LANES))
     point, extra = np.empty((n_z, LANES)), np.empty((extras.shape[1], LANES))
     basis, cost = np.empty((n_basis, LANES)), np.empty(LANES)
     inputs, previous = point[n_x:], np.empty((n_z - n_x, LANES))
-    states = point.reshape(-1)[: n_x * LANES]
+    drawn = np.empty((n_x, n_basis, LANES))
     for case in range(len(costs)):
         matrix = matrices[case % len(matrices)]
         for i in range(len(extra)):
             extra[i] = extras[case % len(extras), i]
         for block in range(blocks):
             error = errors[block % len(errors)]
+            for i in range(n_x):
+                for j in range(n_basis):
+                    for lane in range(LANES):
+                        drawn[i, j, lane] = matrix[i, j] + error[i, j, lane]
             for i in range(n_z):
                 point[i] = start[i]
             for i in range(n_z - n_x):
@@ -62,7 +53,6 @@ def _run(
                 call(policy_kernel, LANES, point, extra, inputs)
                 limit_lanes(inputs, previous, limits[0], limits[1])
                 call(cost_kernel, LANES, point, extra, cost)
-                call(basis_kernel, LANES, point, extra, basis)
                 for lane in range(LANES):
                     bounded = cost[lane] if abs(cost[lane]) < HIGHEST_COST else HIGHEST_COST
                     costs[case, block * LANES + lane] += bounded
@@ -70,27 +60,16 @@ def _run(
                     for i in range(n_z):
                         for lane in range(LANES):
                             visited[block * LANES + lane, step, i] = point[i, lane]
-                add_products(matrix, error, basis, noise[block, step], point)
-                for i in range(len(states)):
-                    states[i] = states[i] if abs(states[i]) < FARTHEST else FARTHEST
+                advance_lanes(addresses[:2], drawn, point, basis, noise[block, step])
     return costs
 
 
-@lru_cache(maxsize=32)
 def episode_work(task: Task) -> float:
     """Roughly the seconds that one simulated episode takes.
 
     Effort is budgeted by this count and never by a clock, so results repeat on any machine.
     """
-    expressions = [*task.basis_expressions, *task.policy_expressions, task.cost_expression]
-    parts = {part for expression in expressions for part in sympy.preorder_traversal(expression)}
-    calls = [type(part) for part in parts if part.is_Function]
-    quick = sum(kind in (sympy.sin, sympy.cos, sympy.atan) for kind in calls)
-    slow = sum(kind.__module__.startswith("sympy") for kind in calls) - quick
-    products = len(task.states) * len(task.basis_expressions)
-    # One call into the C library also stops the rest of its kernel from vectorising.
-    nanoseconds = 3 + 0.05 * products + (0.15 if slow else 0.04) * len(parts) + quick + 10 * slow
-    return task.horizon * nanoseconds * 1e-9
+    return task.horizon * kernels(task).step_nanoseconds * 1e-9
 
 
 def model_errors(task: Task, dynamics: Dynamics, rng: np.random.Generator, blocks: int) -> Array:
@@ -118,7 +97,7 @@ class Rollouts:
     ) -> None:
         self.task, self.matrix = task, matrix
         if errors is None:
-            errors = np.zeros((1, len(task.states), len(task.basis_expressions), LANES))
+            errors = np.zeros((1, len(task.states), len(task.basis), LANES))
         self._errors = errors
         shape = max(1, int(count) // LANES), steps or task.horizon, len(task.states), LANES // 2
         half = covariance_root(noise) @ rng.standard_normal(shape)
@@ -154,7 +133,7 @@ class Rollouts:
         parameters = np.atleast_2d(parameters)
         context = task.context(np.zeros(len(parameters)))
         return _run(
-            kernels(task).rollout,
+            kernels(task).step(LANES) + kernels(task).closed_loop(LANES),
             task.basis_matrix(self.matrix[None] if matrices is None else matrices),
             np.ascontiguousarray(np.hstack([context, parameters])),
             np.concatenate([task.start_state, task.trim_input]),

@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from task_explore.control.rollouts import Rollouts, episode_work, model_errors
+from task_explore.control.rollouts import LANES, Rollouts, episode_work, model_errors
 from task_explore.control.stability import LONG, RUNAWAY, runaway_state
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array
-from task_explore.task.kernels import LANES
 from task_explore.task.task import Task
 
 Cost = Callable[[Array], Array]  # of (cases, n_k) parameters, on common noise

@@ -1,26 +1,11 @@
 """The gradient of a policy's cost in its parameters and in A, by PyTorch."""
 
-from functools import lru_cache
-from typing import Any
-
 import numpy as np
 
 from task_explore.control.rollouts import FARTHEST, Rollouts
 from task_explore.records import Array
-from task_explore.task.functions import torch_function
-from task_explore.task.task import Task
 
 _VALUES_AT_ONCE = 20_000_000  # features kept for the backward pass
-
-
-@lru_cache(maxsize=32)
-def _functions(task: Task) -> tuple[Any, Any, Any]:
-    x, u, context = task.state_symbols, task.input_symbols, task.context_symbols
-    return (
-        torch_function(task.basis_expressions, x, u),
-        torch_function(task.policy_expressions, x, context, task.parameter_symbols),
-        torch_function([task.cost_expression], x, u, context),
-    )
 
 
 def cost_gradients(rollouts: Rollouts, parameters: Array) -> tuple[Array, Array]:
@@ -29,7 +14,7 @@ def cost_gradients(rollouts: Rollouts, parameters: Array) -> tuple[Array, Array]
     They follow each episode's path, and so miss what a jump in the policy adds.
     """
     task = rollouts.task
-    per_case = rollouts.count * task.horizon * len(task.basis_expressions)
+    per_case = rollouts.count * task.horizon * len(task.basis)
     batches = np.array_split(
         parameters, min(len(parameters) * per_case // _VALUES_AT_ONCE + 1, len(parameters))
     )
@@ -41,7 +26,7 @@ def _gradients(rollouts: Rollouts, parameters: Array) -> tuple[Array, Array]:
     import torch
 
     task, cases = rollouts.task, len(parameters)
-    basis, policy, cost = _functions(task)
+    basis, policy, cost = (f.on_tensors for f in (task.basis, task.policy_law, task.cost_formula))
     noise = torch.from_numpy(rollouts.noise).permute(1, 0, 3, 2).flatten(1, 2)
     gains = torch.tensor(parameters[:, None], requires_grad=True)
     matrices = torch.tensor(task.basis_matrix(rollouts.matrix)).repeat(cases, 1, 1).requires_grad_()

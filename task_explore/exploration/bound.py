@@ -115,8 +115,7 @@ def affine_system(model: Model) -> AffineSystem:
 
 
 def _certified(model: Model, weight: Array, tolerance: float) -> Bound | None:
-    # An `lqr` task is affine in every state that reaches a feature.
-    if not (model.task.is_lqr or is_affine(model.task)):
+    if not is_affine(model.task):
         return None
     with np.errstate(all="ignore"):
         design = best_design(affine_system(model), weight / 2, tolerance)

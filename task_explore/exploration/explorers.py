@@ -42,7 +42,7 @@ class _Planned:
 
     def aim(self, model: Model, rng: np.random.Generator) -> Aim | Array:
         task = model.task
-        broad = np.count_nonzero(task.narrow_peaks == 0)
+        broad = np.count_nonzero(task.feature_map.local_peaks == 0)
         if model.dynamics.transitions < 2 * broad + 4:
             return random_inputs(task, rng)
         return self._objective(model)

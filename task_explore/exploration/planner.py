@@ -12,7 +12,6 @@ from task_explore.models.dynamics import covariance_root
 from task_explore.records import Array
 from task_explore.safety.room import Walls
 from task_explore.task.kernels import kernels
-from task_explore.task.quadratic import is_affine
 from task_explore.task.task import Task
 
 _LANES = 32  # noise samples for narrow features
@@ -48,8 +47,8 @@ class Planner:
         work = task.horizon * lanes * n_phi * (n_phi + len(task.states)) + 2 * n_phi**3
         affordable = int(_STEP_WORK / work)
         self._iterations = int(np.clip(affordable - 1, 1, 6 if hard else 2))
-        self._starts = 4 if hard or not _is_affine(task) else 2
-        self._seeds = 48 if hard or not _is_affine(task) else 6
+        self._starts = 4 if hard or not task.basis.affine.all() else 2
+        self._seeds = 48 if hard or not task.basis.affine.all() else 6
         self._opening = int(np.clip(5 * affordable, 8, 50 if hard else 15))
         self._rivals = aim.samples or (min(8, affordable) if lanes > 1 else 0)
 
@@ -114,9 +113,6 @@ def _waves(steps: int) -> Array:
     )
 
 
-_is_affine = lru_cache(maxsize=32)(is_affine)
-
-
 @lru_cache(maxsize=32)
 def _normal_samples(n_x: int) -> Array:
     """(n_x, lanes), evenly covering the normal distribution in each row."""
@@ -152,7 +148,7 @@ def _problem(model: Model, aim: Aim, walls: Walls | None, gram: Array) -> shooti
     span = np.maximum(span, np.where(np.isfinite(size), 20 * size, 0.0))
 
     jitter = np.zeros((n_x, 1))
-    smoothed = task.narrow_peaks.any() and not aim.samples and aim.kind != TASK_COST
+    smoothed = task.feature_map.local_peaks.any() and not aim.samples and aim.kind != TASK_COST
     if smoothed and task.horizon * _LANES * n_phi**2 < _STEP_WORK / 4:
         jitter = covariance_root(model.dynamics.noise) @ _normal_samples(n_x)
 

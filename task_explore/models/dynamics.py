@@ -1,17 +1,12 @@
 """What estimation finds: `x_next = A phi(x, u) + w`, with the uncertainty of A."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from task_explore.records import Array
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
+from task_explore.task.task import Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +23,29 @@ class Dynamics:
     excited: NDArray[np.bool_]  # (n_phi,): whether the data tell this feature from the others
 
 
-def predict(task: Task, dynamics: Dynamics, x: Array, u: Array) -> Array:
-    """The expected next state (..., n_x), where `u` (..., n_u) is the input that acts now."""
-    learned = task.phi(x, u) @ dynamics.matrix.T
+def next_state(task: Task, matrix: Array, x: Array, u: Array) -> Array:
+    """The expected next state (..., n_x), where `u` (..., n_u) is the input that acts now.
+
+    `matrix` is one A, or a stack (..., n_learned, n_phi) with one for each state of the batch.
+    """
+    basis, n_phi = task.basis(x, u), matrix.shape[-1]
+    features = basis[..., :n_phi]
+    learned = features @ matrix.T if matrix.ndim == 2 else (matrix @ features[..., None])[..., 0]
     following = np.empty((*learned.shape[:-1], len(task.states)))
     following[..., task.learned_rows] = learned
-    if task.known_states:
-        following[..., task.known_rows] = task.known_next(x, u)
+    following[..., task.known_rows] = basis[..., n_phi:]
     return following
+
+
+def predict(task: Task, dynamics: Dynamics, x: Array, u: Array) -> Array:
+    """`next_state` on the fitted model."""
+    return next_state(task, dynamics.matrix, x, u)
+
+
+def linearise(task: Task, matrix: Array, x: Array, u: Array) -> Array:
+    """The Jacobian (..., n_x, n_x + n_u) of `next_state`. An undefined slope counts as 0."""
+    slopes = np.nan_to_num(task.basis.jacobian(x, u), posinf=0.0, neginf=0.0)
+    return task.basis_matrix(matrix) @ slopes
 
 
 def covariance_root(covariance: Array) -> Array:

@@ -36,7 +36,7 @@ class TaskAgent:
     def __init__(
         self, task: Task, seed: int = 0, pooled: bool | None = None, guided: bool = True
     ) -> None:
-        self._timed = task.context_symbols[0] in task.cost_expression.free_symbols
+        self._timed = task.timed_cost
         if pooled and self._timed:
             raise UsageError(f"the cost of {task.name} depends on t, so its steps cannot be pooled")
         self.task, self.horizon, self._seed, self._guided = task, task.horizon, seed, guided

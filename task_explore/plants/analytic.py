@@ -1,23 +1,12 @@
 """A body that follows a world's next-state expressions, on plain floats for speed."""
 
 import math
-from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
 
 from task_explore.errors import DataError
 from task_explore.models.dynamics import covariance_root
 from task_explore.plants.world import World
 from task_explore.records import LARGEST_VALUE, Array
-from task_explore.task.functions import LIBRARY_NAMES, straight_line
 from task_explore.task.task import Task
-
-_ON_FLOATS = {name: getattr(math, name) for name in LIBRARY_NAMES if name.islower()} | {
-    "Sign": lambda value: (value > 0) - (value < 0),
-    "Magnitude": abs,
-    "Larger": max,
-    "Smaller": min,
-}
 
 
 class Equations:
@@ -25,7 +14,7 @@ class Equations:
 
     def __init__(self, task: Task, world: World) -> None:
         self._task, self._world = task, world
-        self._next = _scalar_function(world)
+        self._next = world.next_state.on_floats
         self._state = task.start_state
         self.noise = covariance_root(world.noise)
 
@@ -55,14 +44,3 @@ class Equations:
 
     def close(self) -> None:
         """Nothing is held."""
-
-
-@lru_cache(maxsize=8)
-def _scalar_function(world: World) -> Callable[..., list[float]]:
-    """The source holds generated names and floats alone, never a user's text."""
-    arguments = ", ".join(map(str, world.task.state_symbols + world.task.input_symbols))
-    steps, results = straight_line(world.expressions)
-    lines = [f"def following({arguments}):", *steps, f"return [{', '.join(results)}]"]
-    names: dict[str, Any] = dict(_ON_FLOATS)
-    exec("\n    ".join(lines), names)
-    return names["following"]

@@ -1,15 +1,10 @@
 """The simulated truth of a task. Simulators and scoring read it; a learner never does."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import sympy
-from numpy.typing import ArrayLike
-from sympy import Expr
 
 from task_explore.errors import TaskError, UsageError, not_one_of
 from task_explore.plants.spec import (
@@ -23,7 +18,7 @@ from task_explore.plants.spec import (
 )
 from task_explore.records import Array
 from task_explore.task.expressions import ExpressionError, Scope, check_name, number
-from task_explore.task.functions import numpy_function
+from task_explore.task.formulas import Formulas
 from task_explore.task.reading import read_document, read_text
 from task_explore.task.schema import MAX_DELAY
 from task_explore.task.task import BUILTIN_FOLDER, Task, builtin_tasks
@@ -38,7 +33,7 @@ class World:
     task: Task
     source: str
     origin: str
-    expressions: list[Expr]  # each next state, over the task's symbols; empty for a vehicle
+    next_state: Formulas  # of x and the input that acts now, with no noise; empty for a vehicle
     noise: Array  # (n_x, n_x): covariance of the process noise
     sensor_noise: Array  # (n_x,): variances
     delay: float = 0.0  # s
@@ -46,9 +41,6 @@ class World:
     dropped: float = 0.0  # the chance that a command is lost, and that a state is
     vehicle: QuadrotorSpec | RacecarSpec | None = None
     urdf: Path | None = None
-
-    def __getstate__(self) -> dict[str, object]:
-        return {key: value for key, value in vars(self).items() if key != "next_state"}
 
     @property
     def backend(self) -> str:
@@ -65,13 +57,6 @@ class World:
             dropped=0.0,
             vehicle=self.vehicle and self.vehicle.model_copy(update={"disturbance": 0.0}),
         )
-
-    @cached_property
-    def next_state(self) -> Callable[[ArrayLike, ArrayLike], Array]:
-        """next_state(x, u) -> (..., n_x) with no noise, where `u` is the input that acts now."""
-        if self.vehicle is not None:
-            raise UsageError(f"{self.origin} is a PyBullet world, and has no `dynamics`")
-        return numpy_function(self.expressions, self.task.state_symbols, self.task.input_symbols)
 
 
 def sim_folder() -> Path:
@@ -126,7 +111,7 @@ def parse_world(task: Task, text: str, origin: str) -> World:
         task,
         text,
         origin,
-        expressions=[] if vehicle else _expressions(task, spec, origin),
+        next_state=Formulas([]) if vehicle else _next_state(task, spec, origin),
         noise=np.diag(_variances(task, spec.noise, f"{origin}: noise")),
         sensor_noise=_variances(task, spec.sensor_noise, f"{origin}: sensor_noise"),
         delay=_seconds(task, spec.delay, f"{origin}: delay"),
@@ -149,14 +134,13 @@ def _default_name(task: Task) -> str:
     )
 
 
-def _expressions(task: Task, spec: WorldSpec, origin: str) -> list[Expr]:
-    symbols = task.state_symbols + task.input_symbols
-    variables = dict(zip(task.states + task.inputs, symbols, strict=True))
+def _next_state(task: Task, spec: WorldSpec, origin: str) -> Formulas:
+    variables = dict(zip(task.states + task.inputs, task.basis.variables, strict=True))
     scope = Scope({"dt": number(task.dt)} | variables)
     for name, text in task.define.items():
         with suppress(ExpressionError):  # those that need the goal or the policy are of no use
             scope.define(name, text)
-    found = dict(zip(task.known_states, task.known_expressions, strict=True))
+    found = dict(zip(task.known_states, task.known_next.expressions, strict=True))
     try:
         for name, text in spec.define.items():
             key = f"define.{name}"
@@ -174,7 +158,7 @@ def _expressions(task: Task, spec: WorldSpec, origin: str) -> list[Expr]:
         raise TaskError(f"{origin}: {key}: {error}") from None
     if missing := [name for name in task.states if name not in found]:
         raise TaskError(f"{origin}: dynamics: give the next value of {', '.join(missing)} too")
-    return [found[name] for name in task.states]
+    return Formulas([found[name] for name in task.states], *task.basis.groups)
 
 
 def _variances(task: Task, spread: Spread | None, where: str) -> Array:
@@ -221,10 +205,7 @@ def _fitted_world(task: Task, text: str, origin: str) -> World:
                 f"{origin}: was fitted with {key} = {getattr(model.task, key)}, and the task has "
                 f"{getattr(task, key)}: give a model of this task"
             )
-    basis, fitted = model.task.basis_expressions, model.dynamics
-    expressions = [
-        sympy.Add(*(number(weight) * term for weight, term in zip(row, basis, strict=True)))
-        for row in model.task.basis_matrix(fitted.matrix).tolist()
-    ]
+    fitted = model.dynamics
+    next_state = model.task.basis.combined(model.task.basis_matrix(fitted.matrix))
     delay = fitted.delay * task.dt
-    return World(task, text, origin, expressions, fitted.noise, fitted.sensor_noise, delay)
+    return World(task, text, origin, next_state, fitted.noise, fitted.sensor_noise, delay)

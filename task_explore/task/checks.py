@@ -1,30 +1,21 @@
 """Whether a task that parses also makes sense."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import sympy
 
 from task_explore.errors import shorten
 from task_explore.records import Array, is_number
+from task_explore.task.definition import TaskDefinition
 from task_explore.task.quadratic import check_lqr
 
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
 
-_SCALES = (0.01, 0.1, 1.0, 3.0, 10.0, 30.0, 1e3, 1e5)
-
-
-def check_task(task: "Task") -> None:
+def check_task(task: TaskDefinition) -> None:
     """Raise a TaskError for the first thing that cannot work."""
     if not task.learned_states:
         raise task.error("known", "lists every state, so nothing is left to learn: remove one")
     _check_limits(task)
     _check_features(task)
-    if task.is_lqr:
-        check_lqr(task)
-    else:
-        _check_policy(task)
+    {"lqr": check_lqr, "parametric": _check_policy}[task.design](task)
     if task.robot is not None:
         try:
             task.robot.check_names(task.states, task.inputs)
@@ -32,7 +23,7 @@ def check_task(task: "Task") -> None:
             raise task.error("robot", str(error).removeprefix("robot.")) from None
 
 
-def _check_limits(task: "Task") -> None:
+def _check_limits(task: TaskDefinition) -> None:
     for name, (low, high) in task.limits.items():
         if not low < high:
             raise task.error(f"limits.{name}", "must be [lowest, highest], in that order")
@@ -45,50 +36,27 @@ def _check_limits(task: "Task") -> None:
             )
 
 
-def _check_policy(task: "Task") -> None:
+def _check_policy(task: TaskDefinition) -> None:
     for name in task.inputs:
         if name not in task.policy.inputs:
             raise task.error("policy.inputs", f"has no expression for '{name}': add one")
-    used = set().union(*(law.free_symbols for law in task.policy_expressions))
-    for name, symbol in zip(task.parameters, task.parameter_symbols, strict=True):
-        if symbol not in used:
+    used = task.policy_law.uses[:, -len(task.parameters) :].any(axis=0)
+    for name, is_used in zip(task.parameters, used, strict=True):
+        if not is_used:
             raise task.error(f"policy.parameters.{name}", "is in no policy input: use or remove it")
 
 
-def probe(task: "Task") -> tuple[Array, Array, Array]:
-    """States and inputs of many sizes where the features are finite, and the features there."""
-    rng = np.random.default_rng(0)
-    count, n_x = 1_000 + 8 * len(task.features), len(task.states)
-    points = rng.standard_normal((count, n_x + len(task.inputs))) * rng.choice(_SCALES, (count, 1))
-    points[::4] = np.abs(points[::4])  # for log and sqrt
-    points[::3] += np.concatenate([task.start_state, task.trim_input])
-    x, u = points[:, :n_x], points[:, n_x:]
-    features = task.phi(x, u)
-    finite = is_number(features).all(axis=1)
-    return x[finite], u[finite], features[finite]
-
-
-def narrow_peaks(task: "Task") -> Array:
-    """See `Task.narrow_peaks`."""
-    peaks = np.zeros(len(task.features))
-    for index, column in enumerate(np.abs(probe(task)[2]).T):
-        active = column[column > 1e-12]
-        if len(active) < 0.5 * len(column):
-            peaks[index] = min(np.quantile(active, 0.75), 1.0) if len(active) > 10 else 1.0
-    return peaks
-
-
-def _check_features(task: "Task") -> None:
+def _check_features(task: TaskDefinition) -> None:
     names = [f"'{shorten(name)}'" for name in task.features]
     earlier: dict[sympy.Expr, int] = {}
-    for index, expression in enumerate(task.feature_expressions):
+    for index, expression in enumerate(task.phi.expressions):
         if expression == 0:
             raise task.error("features", f"{names[index]} is always zero: remove it")
         if (first := earlier.setdefault(expression.as_coeff_Mul()[1], index)) < index:
-            same = expression == task.feature_expressions[first]
+            same = expression == task.phi.expressions[first]
             relation = "a duplicate of" if same else "collinear with"
             raise task.error("features", f"{names[index]} is {relation} {names[first]}: remove one")
-    values = probe(task)[2]
+    values = task.phi.probes[1]
     if len(values) <= len(names):
         raise task.error(
             "features",
@@ -104,16 +72,16 @@ def _check_features(task: "Task") -> None:
         )
 
 
-def _close_probe(task: "Task") -> Array:
+def _close_probe(task: TaskDefinition) -> Array:
     """The features at points of every size, and beside every number that they mention."""
     rng = np.random.default_rng(0)
     shape = 10_000, len(task.states) + len(task.inputs)
-    numbers = set().union(*(feature.atoms(sympy.Number) for feature in task.feature_expressions))
+    numbers = set().union(*(feature.atoms(sympy.Number) for feature in task.phi.expressions))
     marks = np.array([1.0, *sorted(float(number) for number in numbers if number != 0)])
     beside = rng.choice(marks, shape) * (1 + rng.normal(0, 10 ** rng.uniform(-8, 0, shape)))
     anywhere = 10 ** (rng.uniform(-12, 12, (shape[0], 1)) + rng.uniform(-1, 0, shape))
     points = np.vstack([beside, anywhere]) * rng.choice([-1, 1], (2 * shape[0], shape[1]))
-    features = task.phi(*np.hsplit(points, [len(task.states)]))
+    features = task.phi.at(points)
     return features[is_number(features).all(axis=1)]
 
 

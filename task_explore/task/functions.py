@@ -1,9 +1,10 @@
-"""SymPy expressions to straight-line Python, and from it NumPy and PyTorch functions.
+"""SymPy expressions to straight-line Python, and from it functions of floats, arrays and tensors.
 
 The source holds only generated names, operators and floats. `kernels.py` compiles the same
 source with Numba.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -61,10 +62,23 @@ def _python_function(
         for index, symbol in enumerate(group)
         if symbol in used
     ]
+    return _defined("groups", loads, expressions, library)
+
+
+def _defined(
+    arguments: str, loads: list[str], expressions: Sequence[Expr], library: dict[str, Any]
+) -> Callable[..., list[Any]]:
     steps, results = straight_line(expressions)
     body = [*loads, *steps, f"return [{', '.join(results)}]"]
-    exec("\n    ".join(["def function(groups):", *body]), library)
+    exec("\n    ".join([f"def function({arguments}):", *body]), library)
     return library["function"]
+
+
+def float_function(expressions: Sequence[Expr], variables: Sequence[Symbol]) -> Callable[..., Any]:
+    """f(one float for each variable) -> a list. It raises where `math` does."""
+    library: dict[str, Any] = {name: getattr(math, name, None) for name in LIBRARY_NAMES}
+    library.update(Sign=lambda x: (x > 0) - (x < 0), Magnitude=abs, Larger=max, Smaller=min)
+    return _defined(", ".join(map(str, variables)), [], expressions, library)
 
 
 def numpy_function(expressions: Sequence[Expr], *groups: Sequence[Symbol]) -> Callable[..., Array]:

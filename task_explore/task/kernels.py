@@ -9,7 +9,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +23,6 @@ from task_explore.files import write_atomically
 from task_explore.task.expressions import gradient
 from task_explore.task.functions import LIBRARY_NAMES, straight_line
 from task_explore.task.task import Task
-
-LANES = 16  # of a wide kernel
 
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
 _OPTIONS = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
@@ -68,11 +66,11 @@ def compile_kernel(
     expressions: Sequence[Expr],
     values: Sequence[Symbol],
     extra: Sequence[Symbol] = (),
-    wide: bool = False,
+    lanes: int = 0,
 ) -> int:
     """The address of a kernel that writes `expressions` to the rows of `out`.
 
-    A `wide` one takes exactly `LANES` lanes, which lets it use the processor's vector units.
+    A fixed number of `lanes` lets it use the processor's vector units; 0 allows any number.
     """
     used = set().union(*(expression.free_symbols for expression in expressions))
     loads = [
@@ -83,11 +81,16 @@ def compile_kernel(
     ]
     steps, results = straight_line(expressions)
     stores = [f"out[{row} * lanes + lane] = {result}" for row, result in enumerate(results)]
+    return _address(loads + steps + stores, lanes)
+
+
+def _address(lines: list[str], lanes: int) -> int:
     imports = "from numpy import " + ", ".join(f"{b} as {a}" for a, b in LIBRARY_NAMES.items())
-    if wide:
+    if lanes:
         imports += "\nfrom task_explore.task.trigonometry import atan, cos, sin"
-    body = "\n        ".join(loads + steps + stores)
-    source = _TEMPLATE.format(imports=imports, lanes=LANES if wide else "lanes", body=body)
+    source = _TEMPLATE.format(
+        imports=imports, lanes=lanes or "lanes", body="\n        ".join(lines)
+    )
     name = f"task_explore_kernel_{hashlib.sha256(source.encode()).hexdigest()[:24]}"
     if name not in sys.modules:
         path = cache_folder() / f"{name}.py"
@@ -105,21 +108,29 @@ def compile_kernel(
     return int(sys.modules[name].kernel.address)
 
 
+def _dot_kernel(size: int, lanes: int) -> int:
+    """Each lane's dot product of `values` and `extra`. Written out, it vectorises across lanes."""
+    terms = [f"values[{j} * lanes + lane] * extra[{j} * lanes + lane]" for j in range(size)]
+    chains = [" + ".join(terms[first::4]) for first in range(min(size, 4))]  # these run abreast
+    return _address([f"out[lane] = ({') + ('.join(chains)})"], lanes)
+
+
 class Kernels:
     """The addresses of one task's kernels, each compiled on first use. `values` is (x, u)."""
 
     def __init__(self, task: Task) -> None:
         self._task = task
         self._point = task.state_symbols + task.input_symbols
+        self.step, self.closed_loop = cache(self._step), cache(self._closed_loop)
 
     @cached_property
     def basis(self) -> int:
-        return compile_kernel(self._task.basis_expressions, self._point)
+        return compile_kernel(self._task.basis.expressions, self._point)
 
     @cached_property
     def basis_pullback(self) -> int:
         """The basis's Jacobian, transposed, times `extra`."""
-        basis = self._task.basis_expressions
+        basis = self._task.basis.expressions
         weights = [Symbol(f"w{index}") for index in range(len(basis))]
         weighted = sympy.Add(*(w * term for w, term in zip(weights, basis, strict=True)))
         pulled = gradient(weighted, self._point)
@@ -128,25 +139,45 @@ class Kernels:
     @cached_property
     def cost_with_gradient(self) -> int:
         """The cost's gradient, then the cost. `extra` is the context."""
-        cost = self._task.cost_expression
+        (cost,) = self._task.cost_formula.expressions
         return compile_kernel(
             [*gradient(cost, self._point), cost], self._point, self._task.context_symbols
         )
 
-    @cached_property
-    def rollout(self) -> tuple[int, int, int]:
-        """The wide basis, policy and cost. `extra` is the context, then the parameters."""
+    def _step(self, lanes: int) -> tuple[int, int]:
+        """The basis and the dot product with a row of the basis matrix, on so many lanes."""
+        basis = self._task.basis.expressions
+        return compile_kernel(basis, self._point, (), lanes), _dot_kernel(len(basis), lanes)
+
+    def _closed_loop(self, lanes: int) -> tuple[int, int]:
+        """The policy and the cost, on so many lanes. `extra` is the context and the parameters."""
         task = self._task
         extra = task.context_symbols + task.parameter_symbols
-        parts = task.basis_expressions, task.policy_expressions, [task.cost_expression]
-        basis, policy, cost = (compile_kernel(part, self._point, extra, True) for part in parts)
-        return basis, policy, cost
+        return (
+            compile_kernel(task.policy_law.expressions, self._point, extra, lanes),
+            compile_kernel(task.cost_formula.expressions, self._point, extra, lanes),
+        )
+
+    @cached_property
+    def step_nanoseconds(self) -> float:
+        """Roughly what one step of one lane of a rollout takes, from a count of operations."""
+        task = self._task
+        formulas = task.basis + task.policy_law + task.cost_formula
+        parts = {part for whole in formulas.expressions for part in sympy.preorder_traversal(whole)}
+        calls = [type(part) for part in parts if part.is_Function]
+        quick = sum(kind in (sympy.sin, sympy.cos, sympy.atan) for kind in calls)
+        slow = sum(kind.__module__.startswith("sympy") for kind in calls) - quick
+        products = len(task.states) * len(task.basis)
+        # One call into the C library also stops the rest of its kernel from vectorising.
+        return 3 + 0.05 * products + (0.15 if slow else 0.04) * len(parts) + quick + 10 * slow
 
     @cached_property
     def fallback(self) -> int:
         """`extra` is the context."""
         task = self._task
-        return compile_kernel(task.fallback_expressions, task.state_symbols, task.context_symbols)
+        return compile_kernel(
+            task.fallback_law.expressions, task.state_symbols, task.context_symbols
+        )
 
 
 @lru_cache(maxsize=32)

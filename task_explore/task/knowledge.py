@@ -1,59 +1,31 @@
 """What a task file states about A: nominal dynamics and known entries."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
-import sympy
-from sympy import Expr
 
 from task_explore.errors import not_one_of, shorten
 from task_explore.records import Array
-from task_explore.task.checks import probe
-from task_explore.task.functions import numpy_function
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
+from task_explore.task.definition import TaskDefinition
+from task_explore.task.formulas import Formulas
 
 
-def coefficients(task: "Task", expression: Expr) -> Array | None:
-    """The row that writes `expression` in the task's features, or None if there is none."""
-    # Matching terms is exact, and reaches features too narrow for any probe to meet.
-    row = np.zeros(len(task.features))
-    terms = {}
-    for index, feature in enumerate(task.feature_expressions):
-        factor, term = feature.as_coeff_Mul()
-        terms[term] = index, float(factor)
-    rest = []
-    for part in sympy.Add.make_args(expression):
-        factor, term = part.as_coeff_Mul()
-        if term in terms:
-            row[terms[term][0]] = float(factor) / terms[term][1]
-        elif part != 0:
-            rest.append(part)
-    if not rest:
-        return row
-    x, u, features = probe(task)
-    wanted = numpy_function([sympy.Add(*rest)], task.state_symbols, task.input_symbols)(x, u)[:, 0]
-    if not np.isfinite(wanted).all():
-        return None
-    weights = 1 / np.maximum(np.abs(features).max(axis=1), 1e-3)
-    features, wanted = features * weights[:, None], wanted * weights
-    norms = np.linalg.norm(features, axis=0) + 1e-300
-    solution = np.linalg.lstsq(features / norms, wanted, rcond=None)[0]
-    tolerance = 1e-9 * np.linalg.norm(wanted)
-    if np.linalg.norm(features / norms @ solution - wanted) > tolerance:
-        return None
-    return row + np.where(np.abs(solution) > tolerance, solution / norms, 0.0)
+def true_matrix(task: TaskDefinition, next_states: Formulas) -> Array | None:
+    """The A that gives these next states, or None if there is none."""
+    for row, known in zip(task.known_rows, task.known_next.expressions, strict=True):
+        difference = task.phi.coefficients(next_states.expressions[row] - known)
+        if difference is None or np.abs(difference).max() > 1e-12:
+            return None
+    rows = [task.phi.coefficients(next_states.expressions[row]) for row in task.learned_rows]
+    return None if any(row is None for row in rows) else np.array(rows)
 
 
-def stated_matrices(task: "Task") -> tuple[Array, Array]:
+def stated_matrices(task: TaskDefinition) -> tuple[Array, Array]:
     """The nominal A and the known entries of A, each NaN where the file is silent."""
     nominal, known = np.full((2, *task.identity.shape), np.nan)
     stated = task.nominal.dynamics if task.nominal else {}
     task.check_names("nominal.dynamics", stated, task.learned_states)
     for state, text in stated.items():
         key = f"nominal.dynamics.{state}"
-        row = coefficients(task, task.expression(text, key))
+        row = task.phi.coefficients(task.expression(text, key))
         if row is None:
             raise task.error(
                 key,
@@ -69,7 +41,7 @@ def stated_matrices(task: "Task") -> tuple[Array, Array]:
         key = f"known_entries.{state}"
         for name, value in entries.items():
             feature = task.expression(name, key)
-            if feature not in task.feature_expressions:
+            if feature not in task.phi.expressions:
                 raise task.error(key, f"the feature {not_one_of(name, task.features)}")
-            known[task.learned_states.index(state), task.feature_expressions.index(feature)] = value
+            known[task.learned_states.index(state), task.phi.expressions.index(feature)] = value
     return nominal, known

@@ -1,16 +1,14 @@
 """A task with affine dynamics and a quadratic cost, as matrices over z = (x, u, 1)."""
 
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from task_explore.errors import shorten
 from task_explore.records import Array
-from task_explore.task.expressions import degree
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
+from task_explore.task.definition import TaskDefinition
+from task_explore.task.expressions import degree, gradient
+from task_explore.task.formulas import Formulas
 
 # Slopes are compared this far apart, so that no set point drowns the difference in rounding.
 _FAR = 2.0**100
@@ -18,19 +16,18 @@ MAX_HESSIAN_WORK = 1e12  # entries of A squared, times states, inputs and steps:
 _REMEDY = "or write a policy with `parameters` and `inputs`"
 
 
-def is_affine(task: "Task") -> bool:
-    """Whether the features and the known next states are all affine."""
-    variables = task.state_symbols + task.input_symbols
-    return all(degree(expression, variables) <= 1 for expression in task.basis_expressions)
+def is_affine(task: TaskDefinition) -> bool:
+    """Whether the dynamics are affine, apart from those of passive states."""
+    passive = np.isin(task.known_states, task.passive_states)
+    return bool(task.feature_map.affine.all() and (task.known_next.affine | passive).all())
 
 
 @lru_cache(maxsize=32)
-def affine_basis(task: "Task") -> Array:
+def affine_basis(task: TaskDefinition) -> Array:
     """(n_basis, n_z): the basis of an affine task is this matrix times z. Features come first."""
     n_x, count = len(task.states), len(task.states) + len(task.inputs)
     corners = np.eye(count + 1, count)
-    x, u = corners[:, :n_x], corners[:, n_x:]
-    values = np.hstack([task.phi(x, u), task.known_next(x, u)])
+    values = task.basis(corners[:, :n_x], corners[:, n_x:])
     values[:-1] -= values[-1]
     return np.nan_to_num(np.ascontiguousarray(values.T))
 
@@ -38,13 +35,15 @@ def affine_basis(task: "Task") -> Array:
 class QuadraticCost:
     """The step cost as z' C z. Time and goal move only the last row and column of C."""
 
-    def __init__(self, task: "Task") -> None:
+    def __init__(self, task: TaskDefinition) -> None:
         self._task = task
-        self._gradient = task.gradient_function(task.cost_expression)
+        point = task.state_symbols + task.input_symbols
+        derivatives = gradient(task.cost_formula.expressions[0], point)
+        self._gradient = Formulas(derivatives, point, task.context_symbols)
         self._origin = np.zeros(len(task.states) + len(task.inputs))
         slopes = self.slope_change(np.eye(len(self._origin)), task.context())
         self.weights = (slopes + slopes.T) / 2  # the quadratic part, over (x, u)
-        self.moves = task.context_symbols[0] in task.cost_expression.free_symbols
+        self.moves = task.timed_cost
 
     def slope_change(self, direction: Array, context: Array) -> Array:
         """The quadratic part at `context`, times `direction` (..., n_x + n_u)."""
@@ -68,19 +67,19 @@ class QuadraticCost:
 
 
 @lru_cache(maxsize=32)
-def quadratic_cost(task: "Task") -> QuadraticCost:
+def quadratic_cost(task: TaskDefinition) -> QuadraticCost:
     """The cost of an `lqr` task."""
     return QuadraticCost(task)
 
 
-def check_lqr(task: "Task") -> None:
+def check_lqr(task: TaskDefinition) -> None:
     """Refuse what the Riccati recursion cannot solve."""
     variables = task.state_symbols + task.input_symbols
     keys = [("features", name) for name in task.features]
     keys += [(f"known.{name}", task.known[name]) for name in task.known_states]
     passive = [f"known.{name}" for name in task.passive_states]
-    for (key, text), expression in zip(keys, task.basis_expressions, strict=True):
-        if degree(expression, variables) > 1 and key not in passive:
+    for (key, text), affine in zip(keys, task.basis.affine, strict=True):
+        if not affine and key not in passive:
             raise task.error(
                 key,
                 f"'{shorten(text)}' is not affine, as `policy: lqr` needs: remove it, {_REMEDY}",
@@ -93,7 +92,7 @@ def check_lqr(task: "Task") -> None:
             "is too long for the Hessian of a finite-horizon `lqr` of this size: shorten it, "
             "move states to `known`, or write `serve: stationary`",
         )
-    if degree(task.cost_expression, variables) > 2:
+    if degree(task.cost_formula.expressions[0], variables) > 2:
         raise task.error("cost", f"is not quadratic, as `policy: lqr` needs: make it so, {_REMEDY}")
     cost = quadratic_cost(task)
     rng = np.random.default_rng(0)

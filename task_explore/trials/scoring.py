@@ -20,7 +20,6 @@ from task_explore.models.dynamics import Dynamics
 from task_explore.plants.make import make_plant
 from task_explore.plants.world import World
 from task_explore.records import Array, random_stream
-from task_explore.task.knowledge import coefficients
 from task_explore.task.task import Task
 from task_explore.trials.run import Trial, episode_cost, serve
 
@@ -85,8 +84,8 @@ class Scorer:
         model = self._long_run() if self.truth is None else assess(self.task, self.truth, SEED)
         if not self._compiled:
             return model
-        task, rng = _true_task(self.task, self.world), random_stream(SEED, "reference", 0)
-        found = best_parameters(task, _certain(task.identity, self.world), rng, _SEARCH_EFFORT)
+        task, rng = self._true_task, random_stream(SEED, "reference", 0)
+        found = best_parameters(task, self._true_dynamics, rng, _SEARCH_EFFORT)
         rivals = model, replace(model, parameters=found)
         return min(rivals, key=lambda rival: self.cost(rival.policy()))
 
@@ -115,15 +114,31 @@ class Scorer:
 
     @cached_property
     def _episodes(self) -> Rollouts:
-        task = _true_task(self.task, self.world)
+        task = self._true_task
         room = 4e6 / (task.horizon * len(task.states))  # 32 MB of noise
         count = min(_SCORING_EFFORT / episode_work(task), room)
         return Rollouts(
-            task, task.identity, self.world.noise, random_stream(SEED, "score", 0), count
+            task,
+            self._true_dynamics.matrix,
+            self.world.noise,
+            random_stream(SEED, "score", 0),
+            count,
         )
 
+    @cached_property
+    def _true_task(self) -> Task:
+        return self.task.with_dynamics(self.world.next_state)
+
+    @property
+    def _true_dynamics(self) -> Dynamics:
+        return _certain(np.eye(len(self.task.states)), self.world)
+
     def __getstate__(self) -> dict[str, object]:
-        return {key: value for key, value in vars(self).items() if key != "_episodes"}
+        return {
+            key: value
+            for key, value in vars(self).items()
+            if key not in ("_episodes", "_true_task")
+        }
 
     def _cost_on_plants(self, policy: Policy) -> float:
         task, world = self.task, self.world
@@ -147,16 +162,10 @@ class Scorer:
 
 def true_dynamics(task: Task, world: World) -> Dynamics | None:
     """The world as a model with no uncertainty, if the task's features can express it."""
-    if (delay := _whole_delay(world)) is None:
+    delay = _whole_delay(world)
+    if delay is None or (matrix := task.matrix_of(world.next_state)) is None:
         return None
-    for row, known in zip(task.known_rows, task.known_expressions, strict=True):
-        difference = coefficients(task, world.expressions[row] - known)
-        if difference is None or np.abs(difference).max() > 1e-12:
-            return None
-    rows = [coefficients(task, world.expressions[row]) for row in task.learned_rows]
-    if any(row is None for row in rows):
-        return None
-    return _certain(np.array(rows), world, delay)
+    return _certain(matrix, world, delay)
 
 
 def _certain(matrix: Array, world: World, delay: int = 0) -> Dynamics:
@@ -179,16 +188,3 @@ def _whole_delay(world: World) -> int | None:
     return (
         None if world.vehicle or world.jitter or abs(steps - round(steps)) > 1e-6 else round(steps)
     )
-
-
-def _true_task(task: Task, world: World) -> Task:
-    """The task with the world's next states as its features, so that A = I is the truth."""
-    true = object.__new__(Task)
-    # What the task has cached came from its own features.
-    vars(true).update({key: value for key, value in vars(task).items() if not hasattr(Task, key)})
-    true.features = true.feature_names = true.learned_states = task.states
-    true.feature_expressions = true.basis_expressions = world.expressions
-    true.known_states, true.known_expressions = [], []
-    true.learned_rows, true.known_rows = np.arange(len(task.states)), np.arange(0)
-    true.identity = np.eye(len(task.states))
-    return true

@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 
 from task_explore.task import trigonometry
-from task_explore.task.kernels import LANES, call, compile_kernel, kernels
+from task_explore.task.kernels import call, compile_kernel, kernels
 from task_explore.task.task import load_task, parse_task
 
+LANES = 16
 EVERY_FUNCTION = """
 dt: 0.1
 horizon: 5
@@ -44,10 +45,10 @@ def points():
 def test_kernels_agree_with_numpy(task, points):
     x, u = points[:, :2], points[:, 2:]
     extra = np.tile([0.7, 0.5, 1.3], (LANES, 1))
-    basis, policy, cost = kernels(task).rollout
+    basis, (policy, cost) = kernels(task).step(LANES)[0], kernels(task).closed_loop(LANES)
     for address in basis, kernels(task).basis:
         assert run(address, points, extra, 16) == pytest.approx(task.phi(x, u), abs=1e-11)
-    assert run(policy, points, extra, 1) == pytest.approx(task.policy_input(x, [0.7, 0.5], [1.3]))
+    assert run(policy, points, extra, 1) == pytest.approx(task.policy_law(x, [0.7, 0.5], [1.3]))
     assert run(cost, points, extra, 1)[:, 0] == pytest.approx(task.step_cost(x, u, 0.7))
 
 
@@ -79,7 +80,7 @@ def test_generated_source_holds_none_of_the_users_names(tmp_path, monkeypatch):
         .replace("b1,", "secret,")
         .replace("b1 ", "secret ")
     )
-    compile_kernel([1.2345 * task.feature_expressions[2]], task.state_symbols)
+    compile_kernel([1.2345 * task.phi.expressions[2]], task.state_symbols)
     (source,) = tmp_path.glob("*.py")
     assert "secret" not in source.read_text()
     assert list(tmp_path.glob("__pycache__/*.nbc"))

@@ -26,7 +26,7 @@ def test_the_cart_means_what_it_says():
     assert task.known_next(x, u) == pytest.approx([1.85])
     assert task.step_cost(x, u) == pytest.approx(4 + 0.9 + 0.16)
     assert task.fallback_input(x).tolist() == [5]
-    assert task.policy_input(x, task.context(), [2, 10]).tolist() == [26]
+    assert task.policy_law(x, task.context(), [2, 10]).tolist() == [26]
     assert task.state_bounds.tolist() == [[-2, -np.inf], [2, np.inf]]
     assert task.parameters["kp"].bounds == (-9, 11)
     assert task.serve == "finite_horizon"
@@ -36,7 +36,7 @@ def test_the_cart_means_what_it_says():
 def test_builtin_tasks_load_and_travel_to_workers(name):
     task = te.load_task(name)
     assert task.name == name
-    assert pickle.loads(pickle.dumps(task)).feature_expressions == task.feature_expressions
+    assert pickle.loads(pickle.dumps(task)).phi.same_as(task.phi)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_state_may_have_any_name(make, name):
 def test_other_ways_to_save_a_file_give_the_same_task(tmp_path, resave):
     def meaning(task):
         numbers = task.dt, task.budget, task.input_bounds.tolist(), task.states
-        return numbers, task.basis_expressions, task.fallback_expressions
+        return numbers, task.basis.expressions, task.fallback_law.expressions
 
     path = tmp_path / "my cart.yaml"
     path.write_bytes(resave(CART.read_text()).encode())

@@ -1,0 +1,234 @@
+"""A task file's keys, its expressions, and the arrays that follow from them."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sympy import Expr, Symbol
+
+from task_explore.errors import TaskError, UsageError, not_one_of, shorten
+from task_explore.records import Array, checked_vectors
+from task_explore.task.expressions import ExpressionError, Scope, check_name, number, spelling
+from task_explore.task.feature_map import FeatureMap
+from task_explore.task.formulas import Formulas
+from task_explore.task.reading import read_document
+from task_explore.task.schema import MAX_DELAY, TaskFile
+
+Goal = Mapping[str, float] | ArrayLike | None
+
+
+class TaskDefinition:
+    """One problem: x' = A phi(x, u) + w, a cost, a class of policies, a budget and limits.
+
+    Inside, the *basis* is the features followed by the `known` next states, so that every next
+    state is a row of one matrix times the basis. The *context* is the time, then the goal.
+    """
+
+    def __init__(self, source: str, origin: str) -> None:
+        self.source, self.origin = source, origin
+        file = read_document(source, origin, TaskFile)
+        self.name, self.dt, self.horizon, self.power = file.name, file.dt, file.horizon, file.power
+        self.states, self.inputs = file.states, file.inputs
+        self.start, self.goal, self.define, self.cost = (
+            file.start,
+            file.goal,
+            file.define,
+            file.cost,
+        )
+        self.known, self.known_entries, self.nominal = file.known, file.known_entries, file.nominal
+        self.limits = {name: list(bounds) for name, bounds in file.limits.items()}
+        self.rate_limits, self.fallback, self.angles = file.rate_limits, file.fallback, file.angles
+        self.trim, self.scale = file.trim, file.scale
+        self.delay, self.max_delay = file.delay, file.max_delay
+        self.robot, self.log = file.robot, file.log
+        self.policy: Any = file.policy or "lqr"
+        self.is_lqr = file.policy is None
+        self.design = "parametric" if file.policy else "lqr"  # the controller design's name
+        self.parameters = file.policy.parameters if file.policy else {}
+        on_hardware = file.robot is not None and file.robot.safe_command is not None
+        self.serve = file.serve or ("stationary" if on_hardware else "finite_horizon")
+
+        self._make_arrays()
+        self._parse_expressions(file.features)
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name!r} from {self.origin}>"
+
+    @property
+    def start_state(self) -> Array:
+        """(n_x,). A copy: equal files share one task, and a caller may step this in place."""
+        return self._start_state.copy()
+
+    def error(self, key: str, reason: object) -> TaskError:
+        """An error that names this file and `key`."""
+        return TaskError(f"{self.origin}: {key}: {reason}")
+
+    def check_names(self, key: str, given: Iterable[str], valid: Sequence[str]) -> None:
+        """Refuse a name under `key` that is not among `valid`."""
+        for name in given:
+            if name not in valid:
+                raise self.error(key, not_one_of(name, valid))
+
+    def _vector(self, key: str, names: list[str], default: float) -> Array:
+        given = getattr(self, key)
+        self.check_names(key, given, names)
+        return np.array([given.get(name, default) for name in names], dtype=np.float64)
+
+    def _make_arrays(self) -> None:
+        self.check_names("known", self.known, self.states)
+        self.check_names("angles", self.angles, self.states)
+        self.check_names("limits", self.limits, self.states + self.inputs)
+        self.budget = self.power * self.horizon
+        self._start_state = self._vector("start", self.states, 0.0)
+        self.start_parameters = np.array([given.start for given in self.parameters.values()])
+        self.parameter_bounds = np.reshape([p.bounds for p in self.parameters.values()], (-1, 2)).T
+        self.goal_values = self._vector("goal", list(self.goal), 0.0)
+        self.trim_input = self._vector("trim", self.inputs, 0.0)
+        self.input_scale = self._vector("scale", self.inputs, 1.0)
+        self.max_change = self._vector("rate_limits", self.inputs, math.inf) * self.dt
+        self.state_bounds, self.input_bounds = (
+            np.array([self.limits.get(name, (-math.inf, math.inf)) for name in names]).T.copy()
+            for names in (self.states, self.inputs)
+        )
+        searched = math.ceil(min(self.max_delay / self.dt - 1e-9, MAX_DELAY, self.horizon // 2))
+        self.max_delay_steps = searched if self.delay is None else self.delay
+
+    def _parse_expressions(self, features: list[str]) -> None:
+        groups = {
+            "states": self.states,
+            "inputs": self.inputs,
+            "goal": list(self.goal),
+            "policy.parameters": list(self.parameters),
+        }
+        taken = {"t": "the time"}
+        for key, names in {**groups, "define": list(self.define)}.items():
+            for name in names:
+                self._explained(key, check_name, name)
+                if (spelt := spelling(name)) in taken:
+                    raise self.error(key, f"'{name}' already names {taken[spelt]}: rename one")
+                taken[spelt] = f"one of {key}"
+
+        symbols = [
+            [Symbol(f"{letter}{index}") for index in range(len(names))]
+            for letter, names in zip("xugk", groups.values(), strict=True)
+        ]
+        self.state_symbols, self.input_symbols, goal_symbols, self.parameter_symbols = symbols
+        self.context_symbols = [Symbol("t"), *goal_symbols]
+        named = [name for names in groups.values() for name in names]
+        self._symbols = dict(zip(named, (s for group in symbols for s in group), strict=True))
+        self._symbols["t"] = self.context_symbols[0]
+        self._scope = Scope({"dt": number(self.dt)} | self._symbols)
+        for name, text in self.define.items():
+            self._explained(f"define.{name}", self._scope.define, name, text)
+
+        x, u, context = self.state_symbols, self.input_symbols, self.context_symbols
+        parsed = [self.expression(text, "features") for text in features]
+        self._parse_known()
+        cost = self.expression(self.cost, "cost", x + context + u)
+        self.cost_formula = Formulas([cost], x, u, context)
+        self.timed_cost = context[0] in cost.free_symbols
+        self.fallback_law = self._input_law("fallback", self.fallback, x, context)
+        law = self.policy.inputs if self.parameters else {}
+        self.policy_law = self._input_law("policy.inputs", law, x, context, self.parameter_symbols)
+        self._set_features(self.make_feature_map(features, parsed))
+
+    def make_feature_map(self, names: Sequence[str], expressions: Sequence[Expr]) -> FeatureMap:
+        """Features over this task's states and inputs."""
+        centre = np.concatenate([self._start_state, self.trim_input])
+        return FeatureMap(names, expressions, self.state_symbols, self.input_symbols, centre)
+
+    def _parse_known(self) -> None:
+        self.known_states = [name for name in self.states if name in self.known]
+        self.learned_states = [name for name in self.states if name not in self.known]
+        self.learned_rows = np.flatnonzero([name not in self.known for name in self.states])
+        self.known_rows = np.flatnonzero([name in self.known for name in self.states])
+        known = [self.expression(self.known[name], f"known.{name}") for name in self.known_states]
+        self.known_next = Formulas(known, self.state_symbols, self.input_symbols)
+
+    def _set_features(self, feature_map: FeatureMap) -> None:
+        self.feature_map = self.phi = feature_map
+        self.features = self.feature_names = feature_map.names
+        self.feature_expressions = feature_map.expressions
+        self.basis = feature_map + self.known_next
+        learned = [self.state_symbols[row] for row in self.learned_rows]
+        self.identity = np.array(
+            [[float(feature == own) for feature in feature_map.expressions] for own in learned]
+        )
+        # Passive states are known, and reach neither the cost nor a learned state: a fenced pose.
+        n_x, rows = len(self.states), self.known_rows
+        active = self.cost_formula.uses[0, :n_x] | feature_map.uses[:, :n_x].any(axis=0)
+        for _ in rows:
+            active |= self.known_next.uses[active[rows], :n_x].any(axis=0)
+        self.passive_states = [self.states[row] for row in rows if not active[row]]
+
+    def _input_law(self, key: str, law: dict[str, str], *groups: list[Symbol]) -> Formulas:
+        self.check_names(key, law, self.inputs)
+        allowed = [symbol for group in groups for symbol in group]
+        expressions = [
+            self.expression(law[name], f"{key}.{name}", allowed) if name in law else number(trim)
+            for name, trim in zip(self.inputs, self.trim_input, strict=True)
+        ]
+        return Formulas(expressions, *groups)
+
+    def _explained(self, key: str, function: Callable[..., Any], *arguments: str) -> Any:
+        try:
+            return function(*arguments)
+        except ExpressionError as error:
+            raise self.error(key, error) from None
+
+    def expression(self, text: str, key: str, allowed: Sequence[Symbol] | None = None) -> Expr:
+        """`text` over the allowed symbols (states and inputs by default); errors name `key`."""
+        allowed = self.state_symbols + self.input_symbols if allowed is None else allowed
+        parsed = self._explained(key, self._scope.parse, text)
+        if stray := parsed.free_symbols.difference(allowed):
+            name = next(name for name, symbol in self._symbols.items() if symbol in stray)
+            usable = [name for name, symbol in self._symbols.items() if symbol in allowed]
+            raise self.error(
+                key, f"cannot use '{name}' here: use {shorten(', '.join(usable), 300)}"
+            )
+        return parsed
+
+    @property
+    def narrow_peaks(self) -> Array:
+        return self.feature_map.local_peaks
+
+    def step_cost(self, x: ArrayLike, u: ArrayLike, t: ArrayLike = 0.0, goal: Goal = None) -> Array:
+        """The cost of each state and input, at `t` seconds."""
+        return self.cost_formula(x, u, self.context(t, goal))[..., 0]
+
+    def fallback_input(self, x: ArrayLike, t: ArrayLike = 0.0, goal: Goal = None) -> Array:
+        """The user's recovery controller, before limits; trim for inputs that it leaves out."""
+        return self.fallback_law(x, self.context(t, goal))
+
+    def context(self, t: ArrayLike = 0.0, goal: Goal = None) -> Array:
+        """(..., 1 + n_goal): the time, then the goal. A mapping changes only what it names."""
+        names = list(self.goal)
+        if isinstance(goal, Mapping):
+            for name in goal.keys() - names:
+                raise UsageError(f"the goal {not_one_of(name, names)}")
+            goal = [goal.get(name, default) for name, default in self.goal.items()]
+        values = self.goal_values if goal is None else checked_vectors(goal, names, "the goal")
+        context = np.empty((*np.shape(t), 1 + len(names)))
+        context[..., 0], context[..., 1:] = t, values
+        return context
+
+    def limit_input(self, u: Array, previous: Array | None = None) -> Array:
+        """The nearest input inside the limits, and within the rate limits of `previous`."""
+        # On short vectors np.clip takes several times as long.
+        if previous is not None:
+            u = np.minimum(np.maximum(u, previous - self.max_change), previous + self.max_change)
+        return np.minimum(np.maximum(u, self.input_bounds[0]), self.input_bounds[1])
+
+    def energy(self, inputs: ArrayLike) -> float:
+        """What these inputs, (..., n_u), take from the budget."""
+        return float(np.square((np.asarray(inputs) - self.trim_input) / self.input_scale).sum())
+
+    def basis_matrix(self, matrix: Array) -> Array:
+        """(..., n_x, n_basis): all next states from the basis, for A of (..., n_learned, n_phi)."""
+        n_phi = len(self.features)
+        full = np.zeros((*matrix.shape[:-2], len(self.states), len(self.basis)))
+        full[..., self.learned_rows, :n_phi] = matrix
+        full[..., self.known_rows, n_phi + np.arange(len(self.known_rows))] = 1.0
+        return full
