@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,7 @@ from task_explore.errors import DataError, shorten
 from task_explore.files import write_atomically
 from task_explore.models.dynamics import Dynamics, covariance_root, predict
 from task_explore.records import Array, checked_vectors
-from task_explore.task.task import Task
+from task_explore.task.task import Goal, Task
 
 MAX_BYTES = 1 << 30
 
@@ -31,6 +32,7 @@ class Model:
     stabilising: bool
     notes: list[str]  # what the user should know, a sentence each
     reach: Array | None = None  # (2, n_x): the lowest and the highest states in the data
+    input_reach: Array | None = None  # (2, 2, n_u): likewise, inputs as sent and as delivered
 
     @property
     def matrix(self) -> Array:
@@ -104,9 +106,22 @@ class Model:
 
     def policy(self) -> Policy:
         """policy(x, step=None, goal=None) -> u."""
+        return self.law()
+
+    def law(self) -> Policy:
+        """The policy without its safety filter."""
         if self.task.is_lqr:
             return LqrPolicy(self.task, self.dynamics)
         return ParametricPolicy(self.task, self.dynamics, self.parameters)
+
+    def validate(
+        self, start: Array | None = None, goal: Goal = None, endless: bool | None = None
+    ) -> Any:
+        """Whether the policy is fit to serve from `start`; by default, as the task serves it."""
+        from task_explore.safety.validation import vet
+
+        endless = self.task.serve == "stationary" if endless is None else endless
+        return vet(self, self.task.start_state if start is None else start, goal, endless)
 
     def predict(self, x: ArrayLike, u: ArrayLike) -> Array:
         """The expected next state (..., n_x), where `u` is the input that acts now."""
