@@ -1,7 +1,7 @@
 """A fitted model: its dynamics, its best policy, and what its uncertainty costs the task."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,9 @@ from task_explore.control.policy import LqrPolicy, ParametricPolicy, Policy, che
 from task_explore.errors import DataError, shorten
 from task_explore.files import write_atomically
 from task_explore.models.dynamics import Dynamics, covariance_root, predict
+from task_explore.models.rollout import rollout
 from task_explore.records import Array, checked_vectors
+from task_explore.task.changes import rebindings
 from task_explore.task.task import Goal, Task
 
 MAX_BYTES = 1 << 30
@@ -33,6 +35,16 @@ class Model:
     notes: list[str]  # what the user should know, a sentence each
     reach: Array | None = None  # (2, n_x): the lowest and the highest states in the data
     input_reach: Array | None = None  # (2, 2, n_u): likewise, inputs as sent and as delivered
+    judged: str | None = None  # the verdict of a check on held-out data, as by `fit`
+
+    @property
+    def verdict(self) -> str:
+        """One of "informative", "doubtful" and "uninformative"."""
+        if self.judged:
+            return self.judged
+        if not self.dynamics.transitions:
+            return "uninformative" if self.task.nominal is None else "doubtful"
+        return "doubtful" if self.notes or not self.stabilising else "informative"
 
     @property
     def matrix(self) -> Array:
@@ -142,15 +154,14 @@ class Model:
         `history` holds the inputs sent before the start, oldest first; the default is trim.
         """
         task = self.task
-        states = [checked_vectors(start, task.states, "the start")]
+        x = checked_vectors(start, task.states, "the start")
         sent = checked_vectors(inputs, task.inputs, "the inputs", batch=True)
         if sent.ndim != 2:
             raise DataError(f"the inputs have shape {sent.shape}: give one row for each step")
-        acting = np.vstack([pending_inputs(task, self.delay, history), sent])
-        with np.errstate(all="ignore"):
-            for u in acting[: len(sent)]:
-                states.append(predict(task, self.dynamics, states[-1], u))
-        return np.array(states)
+        advance, before = partial(predict, task, self.dynamics), checked_history(task, history)
+        return rollout(
+            task, advance, x, sent, delay=self.delay, history=before, farthest=np.inf
+        ).states
 
     def to_json(self) -> str:
         """The whole model, task file included. Floats survive exactly."""
@@ -160,14 +171,8 @@ class Model:
     def from_json(
         cls, text: str | bytes, task: Task | None = None, origin: str = "model"
     ) -> "Model":
-        """What `to_json` wrote. `task` takes the place of the stored task file."""
-        model = cls(**model_file.decode(text, origin, task))
-        if task is None or task is model.task:
-            return model
-        check_same_system(task, model.task, origin)
-        if task.policy != model.task.policy:
-            raise DataError(f"{origin}: has another policy than {task.origin}: fit it again")
-        return replace(model, task=task)
+        """What `to_json` wrote. If the stored task file is that of `task`, it is not parsed."""
+        return cls(**model_file.decode(text, origin, task))
 
     def save(self, path: str | Path) -> None:
         """Write `model.json`, replacing an earlier file in one step."""
@@ -176,28 +181,26 @@ class Model:
 
 def check_same_system(task: Task, fitted: Task, what: str) -> None:
     """Refuse a model whose A would mean something else under `task`."""
-    for key in ("states", "inputs", "learned_states", "feature_expressions", "dt"):
-        if getattr(task, key) != getattr(fitted, key):
-            key = key.replace("feature_expressions", "features")
+    keys = ("states", "inputs", "learned_states", "dt")
+    differing = [key for key in keys if getattr(task, key) != getattr(fitted, key)]
+    if not task.feature_map.same_as(fitted.feature_map):
+        differing.append("features")
+    for key in differing:
+        raise DataError(
+            f"{what} has {key} = {shorten(getattr(fitted, key), 200)}, unlike {task.origin}: "
+            "fit it again with this task file"
+        )
+    for change in rebindings(fitted, task):
+        if change.changes_meaning:
             raise DataError(
-                f"{what} has {key} = {shorten(getattr(fitted, key), 200)}, unlike {task.origin}: "
-                "fit it again with this task file"
+                f"{what} was learned under another robot binding than {task.origin}: "
+                f"{change.text}: learn it again, or restore the binding"
             )
 
 
 def load_model(path: str | Path) -> Model:
     """The model in a `model.json`, or in the result folder that holds one."""
-    path = Path(path).expanduser()
-    path = path / "model.json" if path.is_dir() else path
-    if not path.is_file():
-        raise DataError(f"{path}: no such file: give a model.json, or the folder of a result")
-    if path.stat().st_size > MAX_BYTES:
-        raise DataError(f"{path}: is over {MAX_BYTES >> 20} MB, so it is not a model.json")
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise DataError(f"{path}: {error.strerror}: check the path") from None
-    return Model.from_json(content, origin=str(path))
+    return Model.from_json(model_file.read(path), origin=str(path))
 
 
 def pending_inputs(task: Task, delay: int, history: ArrayLike | None) -> Array:
@@ -225,7 +228,7 @@ def design_value(task_weight: Array, gram: Array) -> float:
 
 def planning_gram(task: Task, gram: Array) -> Array:
     """The Gram matrix so far, made positive definite in a way that ignores units."""
-    peaks = task.narrow_peaks
+    peaks = task.feature_map.local_peaks
     # A rare feature's expected square overstates what one episode will teach about it. Counting
     # a fraction of a visit as made keeps the planner after that feature until it is really met.
     return gram + np.diag(1e-9 * np.diag(gram) + 0.5 * peaks**2 + 1e-3 * (np.diag(gram) == 0))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import task_explore as te
-from task_explore.model import design_value
+from task_explore.model import check_same_system, design_value
 from task_explore.task.task import parse_task
 
 # Written by release 0.1.0. Every later release must open it: never write it again.
@@ -87,16 +87,14 @@ def test_a_missing_or_cut_file_is_refused(tmp_path):
 
 
 def test_another_task_may_take_a_model_only_if_a_means_the_same(model):
-    source, text = model.task.source, model.to_json()
-    limited = parse_task(source + "limits: {force: [-1, 1]}")
-    assert te.Model.from_json(text, limited).policy()([1, 0]) == [-1]
+    source = model.task.source
+    check_same_system(parse_task(source + "limits: {force: [-1, 1]}"), model.task, "it")
     for other, message in [
         (source.replace("dt: 0.1", "dt: 0.2"), "dt = 0.1"),
         (source.replace("[v, force", "[force, v"), "features"),
-        (source + LAW, "another policy"),
     ]:
         with pytest.raises(te.DataError, match=message):
-            te.Model.from_json(text, parse_task(other))
+            check_same_system(parse_task(other), model.task, "it")
 
 
 @pytest.mark.parametrize(

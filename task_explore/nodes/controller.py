@@ -9,6 +9,7 @@ from rcl_interfaces.msg import SetParametersResult
 from rclpy.qos import QoSProfile
 from sensor_msgs.msg import JointState
 
+from task_explore.bindings.hardware import check_hardware
 from task_explore.errors import TaskExploreError, UsageError
 from task_explore.nodes.base import LISTEN, LONGEST_WAIT, OK, WARN, GraphNode, run, status_values
 from task_explore.nodes.markers import Scene
@@ -19,7 +20,6 @@ from task_explore.runtime.saved import checked_candidate, read_saved, saved_task
 from task_explore.runtime.serving import Candidate, Serving, is_endless
 from task_explore.runtime.supervision import EXPLORE, IDLE, PAUSED, RESET, STOPPED
 from task_explore.runtime.vectors import RequestCodec, get_stamp, read_named, write_named
-from task_explore.safety.validation import vet
 from task_explore.task.task import load_task
 
 Outcome = Callable[[], None]
@@ -41,6 +41,8 @@ class Controller(GraphNode):
             load_task(options.task) if options.task else saved_task(saved, options.model)
         )
         self._alone = bool(saved) and "estimator" in options.nodes  # no launcher has set `nodes`
+        if self._alone:
+            check_hardware(task, supervised=False)
         self._serving = Serving(task, self._alone or is_endless(task, options), self._dropped)
         self._codec, self._answer = RequestCodec(task.states, task.inputs), JointState()
         self._worker = ThreadPoolExecutor(1)
@@ -147,7 +149,8 @@ class Controller(GraphNode):
     def _check_goal(self, current: Candidate, goal: dict[str, float]) -> Outcome:
         objection = "a model-free policy knows only the goal that it was learned for"
         if current.model:
-            objection, alarm = vet(current.model, self._serving.state, goal, self._serving.endless)
+            serving = self._serving
+            objection, alarm = current.model.validate(serving.state, goal, serving.endless)
         if objection:
             return lambda: self.get_logger().warning(f"goal refused: {objection}")
         return lambda: self._serving.aim(goal, alarm)
