@@ -18,10 +18,10 @@ import psutil
 
 import task_explore as te
 from task_explore.bindings.transitions import EpisodeCollector
+from task_explore.files import EPISODES
 from task_explore.logs.recorded import read_episodes
 from task_explore.logs.repair import is_torn
-from task_explore.runtime.journal import recover_episodes
-from task_explore.runtime.results import EPISODES
+from task_explore.runtime.journal import read_journal
 
 SEED = 1000
 VICTIMS = ("everything", "recorder", "everything", "supervisor", "recorder", "estimator")
@@ -55,7 +55,7 @@ def main(quick: bool = False) -> None:
         resumed, whole = (te.load_model(folder / "model.json") for folder in (out, reference))
         difference = np.abs(resumed.matrix - whole.matrix).max()
         print(f"{kills} kills: {lost} finished episodes lost")
-        flown = (episode for episode, _ in recover_episodes(reference / EPISODES))
+        flown = (episode for episode, _ in read_journal(reference / EPISODES))
         pairs = zip(read_episodes(out / "bag"), flown, strict=True)
         same = sum(np.array_equal(a.next_states, b.next_states, equal_nan=True) for a, b in pairs)
         print(f"{same} of the bag's episodes are those of `run`, to the last bit")

@@ -16,8 +16,8 @@ from task_explore.cli.compare import command
 from task_explore.estimation.estimator import ESTIMATORS
 from task_explore.exploration.bound import lower_bound
 from task_explore.exploration.explorers import EXPLORERS
+from task_explore.files import SETTINGS
 from task_explore.plants.world import load_world
-from task_explore.runtime.results import SETTINGS
 from task_explore.task.task import load_task
 from task_explore.trials.comparison import Plan
 from task_explore.trials.scoring import Scorer

@@ -6,19 +6,19 @@ from tempfile import TemporaryDirectory
 from task_explore import load_model, load_task
 from task_explore.reports.model import draw_entries
 from task_explore.reports.plots import panels, render
-from task_explore.reports.run import draw_curve
-from task_explore.runtime.run_folder import Choices, Logbook, open_run
-from task_explore.trials.session import simulate_run
+from task_explore.reports.run import draw_curve, write_results
+from task_explore.runtime.run_folder import Choices, open_run
+from task_explore.trials.session import ScoredRun, simulate_run
 
 task = load_task("drone")
 with TemporaryDirectory() as name, open_run("run", task, Path(name), False, Choices()) as results:
-    logbook = Logbook(results.folder, task)
-    simulate_run(logbook, False, lambda point: None)
+    run = ScoredRun(results.folder, task)
+    simulate_run(run, False, lambda point: None, write_results)
     model = load_model(results.folder)
 
 with panels(3, height=3.5) as (figure, (curve, share, value)):
     curve.get_gridspec().set_width_ratios([1.5, 0.9, 1.0])
-    draw_curve(curve, logbook.history.curve, None)
+    draw_curve(curve, [*run.curve.values()], None)
     draw_entries(share, value, model)
     curve.set_title("Excess cost of the drone's learned policy")
     share.set_title("Which entries of A matter")

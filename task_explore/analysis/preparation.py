@@ -19,7 +19,7 @@ from task_explore.logs.reading import Log, read_log
 from task_explore.logs.sources import find_logs, storage_files
 from task_explore.logs.tally import Adjustment, Tally
 from task_explore.records import Episode
-from task_explore.runtime.journal import recover_episodes
+from task_explore.runtime.journal import read_journal
 from task_explore.runtime.results import EPISODES, PRIOR, read_settings
 from task_explore.task.task import parse_task
 
@@ -92,7 +92,7 @@ def _journal(task: Task, path: Path, tally: Tally) -> tuple[list[Episode], dict[
         raise DataError(f"{path}: its run had another dt, other states or other inputs")
     with TemporaryDirectory() as scratch:
         # Recovery cuts off a torn last line, which a run that is still going may be writing.
-        episodes = [each for each, _ in recover_episodes(Path(shutil.copy(path, scratch)))]
+        episodes = [each for each, _ in read_journal(Path(shutil.copy(path, scratch)))]
     tally.add("recording", len(episodes), _AS_RECORDED)
     usable = prior.exists() and ran.feature_names == task.feature_names
     return episodes, settings.model_dump() | {"prior": prior.read_text() if usable else None}

@@ -64,10 +64,10 @@ def command(
 
     Writes report.html, comparison.png and CSV files. Ctrl-C keeps every finished trial.
     """
-    from task_explore.cli.progress import Display
     from task_explore.estimation.estimator import ESTIMATORS
     from task_explore.exploration.explorers import EXPLORERS
     from task_explore.reports.comparison import write_comparison
+    from task_explore.reports.terminal import Display
     from task_explore.task.task import load_task
     from task_explore.trials.compare import compare, open_comparison
 
@@ -111,11 +111,11 @@ def command(
 
 def print_comparison(comparison: "Comparison", folder: Path) -> None:
     """The table at the last checkpoint, in plain text."""
-    from task_explore.cli.progress import printable
+    from task_explore.files import REPORT
     from task_explore.reports.comparison import HEADER, bound_text, doubts, table
     from task_explore.reports.page import as_text
+    from task_explore.reports.terminal import printable
     from task_explore.reports.wording import count
-    from task_explore.runtime.results import REPORT
 
     last = comparison.plan.checkpoints[-1]
     cells = [[as_text(cell, 3) for cell in row] for row in (HEADER, *table(comparison, last))]

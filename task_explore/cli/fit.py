@@ -50,7 +50,7 @@ def command(
     earlier = load_model(prior) if prior else None
     Analyst(loaded, estimator, prior=earlier)  # refuses wrong options before a long log is read
     settings = Settings(command="fit", backend="log", task=loaded.source)
-    with Results.claim(out, loaded.name, settings, earlier) as results:
+    with Results.create(out, loaded.name, settings, earlier) as results:
         data = prepare(loaded, logs, messages or ())
         other = prepare(loaded, validate, messages or ()) if validate else None
         ran = data.settings or {}

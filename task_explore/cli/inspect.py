@@ -70,7 +70,7 @@ def command(
 
 def say(text: str) -> None:
     """Print a log's names as text: a control character in one must not reach the terminal."""
-    from task_explore.cli.progress import printable
+    from task_explore.reports.terminal import printable
 
     typer.echo(printable(text))
 

@@ -49,8 +49,8 @@ def command(
         if value is not None
     }
     from task_explore.nodes.launcher import launch
-    from task_explore.nodes.run_setup import claimed
+    from task_explore.nodes.run_setup import prepared
 
-    with claimed(Options(**given, keyboard=robot and sys.stdin.isatty())) as options:
+    with prepared(Options(**given, keyboard=robot and sys.stdin.isatty())) as options:
         status = launch(options)
     raise typer.Exit(status)

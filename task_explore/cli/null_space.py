@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 if TYPE_CHECKING:
-    from task_explore.null_space.setups import Choices
+    from task_explore.trials.model_free import Choices
 
 
 def command(
@@ -77,7 +77,7 @@ def command(
     Writes policy.json, summary.json and report.html. Exits with 1 if there is no policy to trust.
     """
     from task_explore.errors import UsageError
-    from task_explore.null_space.setups import NO_ROBOT, Choices
+    from task_explore.trials.model_free import NO_ROBOT, Choices
 
     if robot:
         raise UsageError(NO_ROBOT)
@@ -101,18 +101,18 @@ def command(
 
 
 def _in_process(problem: str, choices: "Choices", out: Path | None) -> int:
-    from task_explore.cli.progress import Display, printable
     from task_explore.null_space.diagnosis import AssumptionWarning
-    from task_explore.null_space.setups import set_up
     from task_explore.null_space.training import play_episode
     from task_explore.reports.null_space import closing_lines, progress_line, write_results
+    from task_explore.reports.terminal import Display, printable
     from task_explore.runtime.results import Results
+    from task_explore.trials.model_free import set_up
     from task_explore.trials.session import deferred_interrupt
 
     warnings.simplefilter("ignore", AssumptionWarning)  # The closing lines say it.
     setup, environment = set_up(problem, choices)
     training = setup.training
-    with Results.claim(out, setup.name, setup.settings) as results, deferred_interrupt() as stop:
+    with Results.create(out, setup.name, setup.settings) as results, deferred_interrupt() as stop:
         with Display(setup.name, choices.episodes) as display:
             while not (training.finished or stop.is_set()):
                 training.record(play_episode(training.player, environment))
@@ -124,11 +124,11 @@ def _in_process(problem: str, choices: "Choices", out: Path | None) -> int:
 
 def _through_nodes(task: str, choices: "Choices", out: Path | None) -> int:
     from task_explore.nodes.launcher import launch
-    from task_explore.nodes.null_space_setup import LEARNERS, claimed
+    from task_explore.nodes.null_space_setup import LEARNERS, prepared
     from task_explore.runtime.options import Options
 
     choices.refuse_all_but(("seed", "episodes", "pooled", "world"), "--launch")
     given = choices.given()
     given.update(world=str(choices.world or ""), out=str(out or ""))
-    with claimed(Options(task=task, **given)) as options:
+    with prepared(Options(task=task, **given)) as options:
         return launch(options, LEARNERS)

@@ -63,22 +63,26 @@ def command(
 
     Writes model.json, summary.json and report.html. Ctrl-C keeps every finished episode.
     """
-    from task_explore.cli.progress import Display, print_summary, progress_text
     from task_explore.errors import UsageError
-    from task_explore.runtime.run_folder import Choices, Logbook, open_run
+    from task_explore.reports.run import write_results
+    from task_explore.reports.terminal import Display, print_summary, progress_text
+    from task_explore.runtime.run_folder import Choices, open_run
     from task_explore.task.task import load_task
-    from task_explore.trials.session import simulate_run
+    from task_explore.trials.session import ScoredRun, simulate_run
 
     if robot or backend == "robot":
         raise UsageError("`run` only simulates: for hardware, use `task-explore launch --robot`")
     loaded = load_task(task)
     given = Choices(episodes, explorer, estimator, seed, target_excess, world, backend, prior)
     with open_run("run", loaded, out, resume, given) as results:
-        logbook = Logbook(results.folder, loaded, score)
-        with Display(loaded.name, logbook.settings.episodes) as display:
+        run = ScoredRun(results.folder, loaded, score)
+        with Display(loaded.name, run.settings.episodes) as display:
             display.show(0, "starting; a task's first run compiles its planner")
             summary, failure = simulate_run(
-                logbook, window, lambda point: display.show(point.episodes, progress_text(point))
+                run,
+                window,
+                lambda point: display.show(point.episodes, progress_text(point)),
+                write_results,
             )
     print_summary(summary, results.folder)
     if isinstance(failure, KeyboardInterrupt):

@@ -9,25 +9,23 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from std_msgs.msg import Float64, Float64MultiArray, MultiArrayDimension, String
 
 from task_explore.analyst import Analyst
 from task_explore.bindings.transitions import EpisodeCollector
-from task_explore.cli.progress import Display, print_summary, progress_text
 from task_explore.errors import DataError, UsageError
 from task_explore.model import Model
 from task_explore.nodes.base import ERROR, LONGEST_WAIT, GraphNode, run, status_values
 from task_explore.records import Array, Episode
+from task_explore.reports.run import write_results
+from task_explore.reports.terminal import Display, print_summary, progress_text
 from task_explore.runtime import topics
-from task_explore.runtime.history import Effort
+from task_explore.runtime.history import Effort, Status
 from task_explore.runtime.node_monitor import checksum
-from task_explore.runtime.results import BAG
-from task_explore.runtime.run_folder import Logbook
 from task_explore.runtime.vectors import read_named
 from task_explore.task.task import load_task
 from task_explore.trials.run import episode_cost
-from task_explore.trials.summary import Status
+from task_explore.trials.session import ScoredRun
 
 LARGEST_HESSIAN = 500  # rows, so 2 MB; the model holds a larger one by its square root
 
@@ -52,9 +50,9 @@ class Estimator(GraphNode):
         if not self.options.out:
             raise UsageError("the estimator needs `out`, a folder that a launcher has prepared")
         self._task = task = load_task(self.options.task)
-        self._logbook = logbook = Logbook(Path(self.options.out), task)
-        settings = logbook.settings
-        self._analyst = Analyst(task, settings.estimator, settings.seed, logbook.prior)
+        self._run = ScoredRun(Path(self.options.out), task)
+        settings = self._run.settings
+        self._analyst = Analyst(task, settings.estimator, settings.seed, self._run.prior)
         self._wanted = settings.episodes or 0
         self._episodes: dict[int, Episode] = {}
         self._efforts: dict[int, Effort] = {}
@@ -79,9 +77,7 @@ class Estimator(GraphNode):
         if not self.options.lockstep:
             os.nice(10)  # this thread only: the control loop comes first
             import_module("torch")  # now, and not while the robot waits for its first model
-        for episode in logbook.earlier_episodes():
-            self._analyst.add(episode)
-            logbook.add_model(self._analyst.model(), save=False)
+        self._run.replay(self._analyst)
         if self.options.dry_run:
             self._publish()
 
@@ -99,28 +95,14 @@ class Estimator(GraphNode):
     def _on_recorded(self, count: Any) -> None:
         self._recorded = count.data
         if not self._begun:
-            self._catch_up_with_bag()
+            if self._recorded != self._analyst.episodes:
+                raise DataError(f"{self._run.folder} changed while it was opened: resume again")
             self._publish()
-
-    def _catch_up_with_bag(self) -> None:
-        """A crash may have left the bag an episode ahead."""
-        bag, known = self._logbook.folder / BAG, self._analyst.episodes
-        if self._recorded < known:
-            raise DataError(
-                f"{bag} holds {self._recorded} of the run's {known} episodes: restore it, or "
-                "start a new run with model.json as the prior"
-            )
-        if self._recorded > known:
-            from task_explore.logs.recorded import read_episodes
-
-            for episode in read_episodes(bag)[known:]:
-                inputs = episode.inputs[np.isfinite(episode.states).all(axis=1)]
-                self._learn(episode, Effort(energy=self._task.energy(inputs)))
 
     def _on_served(self, message: Any) -> None:
         if finished := self._served.add(message):
-            history = self._logbook.history
-            history.served, history.served_cost = finished[1], episode_cost(self._task, finished[1])
+            self._run.served = finished[1]
+            self._run.served_cost = episode_cost(self._task, finished[1])
 
     def _on_status(self, message: Any) -> None:
         status = message.status[0]
@@ -132,22 +114,19 @@ class Estimator(GraphNode):
     def poll(self) -> float:
         index = self._analyst.episodes
         if index < self._recorded and index in self._episodes and index in self._efforts:
-            self._learn(self._episodes.pop(index), self._efforts.pop(index))
+            self._analyst.add(self._episodes[index])
+            self._run.add_episode(self._episodes.pop(index), self._efforts.pop(index))
             self._publish()
         elif self._begun and self._status is None and index >= self._wanted:
             self._publish()
         endless = self.options.robot or self.options.keep_serving
-        if self._status and (endless or self._logbook.history.served is not None):
+        if self._status and (endless or self._run.served is not None):
             self._write(self._status)
         return LONGEST_WAIT
 
-    def _learn(self, episode: Episode, effort: Effort) -> None:
-        self._analyst.add(episode)
-        self._logbook.add_episode(episode, effort)
-
     def _publish(self) -> None:
-        analyst, logbook = self._analyst, self._logbook
-        if logbook.reached(analyst.model()) and logbook.reached(analyst.model(final=True)):
+        analyst = self._analyst
+        if self._run.reached(analyst):
             self._status = "target reached"
         elif analyst.episodes >= self._wanted:
             self._status = "finished"
@@ -155,7 +134,7 @@ class Estimator(GraphNode):
         text = model.to_json()
         self._model.publish(String(data=text))
         if model.episodes:
-            point = logbook.add_model(model)
+            point = self._run.add_model(model)
             self._show(point.episodes, progress_text(point))
         self._publish_figures(model)
         self._begun = True
@@ -179,8 +158,8 @@ class Estimator(GraphNode):
             self._written = True
             self._screen.close()
             if self._analyst.episodes:
-                summary = self._logbook.finish(self._analyst.model(final=True), status)
-                print_summary(summary, self._logbook.folder)
+                summary = write_results(self._run, self._analyst.model(final=True), status)
+                print_summary(summary, self._run.folder)
 
     def close(self) -> None:
         self.drain()

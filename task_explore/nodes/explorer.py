@@ -49,15 +49,14 @@ class Explorer(GraphNode):
 
     def _recall(self) -> None:
         """Show the pilot the models of the run that is resumed."""
-        from task_explore.analyst import Analyst
-        from task_explore.runtime.run_folder import Logbook
+        from task_explore.learner import Learner
+        from task_explore.runtime.run_folder import RunFolder
 
-        logbook = Logbook(Path(self.options.out), self._task)
-        settings = logbook.settings
-        analyst = Analyst(self._task, settings.estimator, settings.seed, logbook.prior)
-        for episode in logbook.earlier_episodes():
-            self._pilot.begin(analyst.model())
-            analyst.add(episode)
+        run = RunFolder(Path(self.options.out), self._task)
+        settings, explorer = run.settings, self.options.explorer
+        learner = Learner(self._task, explorer, settings.estimator, settings.seed, run.prior)
+        run.replay(learner)
+        self._pilot = learner.pilot
 
     def _rehearse(self, model: Model) -> None:
         """Load and compile now what the steps will call, and not while the robot waits."""

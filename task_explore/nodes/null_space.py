@@ -11,22 +11,23 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
 from task_explore.bindings.transitions import EpisodeCollector
-from task_explore.cli.progress import Display, printable
 from task_explore.errors import UsageError
+from task_explore.files import POLICY
 from task_explore.nodes.base import ERROR, GraphNode, run, status_values
 from task_explore.nodes.null_space_setup import choices_in
 from task_explore.null_space.diagnosis import AssumptionWarning
-from task_explore.null_space.setups import NO_ROBOT, task_setup
 from task_explore.null_space.tasks import step_reward
 from task_explore.null_space.training import Outcome, Played
 from task_explore.records import Array
 from task_explore.reports.null_space import closing_lines, progress_line, write_results
+from task_explore.reports.terminal import Display, printable
 from task_explore.runtime import topics
 from task_explore.runtime.node_monitor import checksum
-from task_explore.runtime.results import POLICY, read_settings
+from task_explore.runtime.results import read_settings
 from task_explore.runtime.supervision import EXPLORE
 from task_explore.runtime.vectors import RequestCodec, get_stamp, write_named
 from task_explore.task.task import parse_task
+from task_explore.trials.model_free import NO_ROBOT, task_setup
 from task_explore.trials.run import episode_cost
 
 

@@ -13,10 +13,10 @@ import yaml
 
 from task_explore.errors import UsageError
 from task_explore.nodes.run_setup import checked_task, free_namespace, hold
-from task_explore.null_space.setups import NO_ROBOT, Choices, task_settings, task_setup
 from task_explore.plants.world import load_world
 from task_explore.runtime.options import Options
 from task_explore.runtime.results import Results
+from task_explore.trials.model_free import NO_ROBOT, Choices, task_settings, task_setup
 
 LEARNERS = ("null_space",)
 # The supervisor would enforce these, and clipped inputs make backups nonlinear.
@@ -32,7 +32,7 @@ def choices_in(options: Options) -> Choices:
 
 
 @contextmanager
-def claimed(options: Options) -> Iterator[Options]:
+def prepared(options: Options) -> Iterator[Options]:
     """Options for a simulated, noise-free, lock-step graph, valid while the block lasts."""
     if options.robot:
         raise UsageError(NO_ROBOT)
@@ -41,7 +41,7 @@ def claimed(options: Options) -> Iterator[Options]:
     settings = task_setup(task, task_settings(world, choices), choices).settings
     with (
         free_namespace(options) as namespace,
-        Results.claim(Path(options.out) if options.out else None, task.name, settings) as results,
+        Results.create(Path(options.out) if options.out else None, task.name, settings) as results,
         TemporaryDirectory() as scratch,
     ):
         unguarded = Path(scratch, "task.yaml")
@@ -75,4 +75,4 @@ def _without_safeguards(block: Any) -> Any:
 def main() -> None:
     if len(sys.argv) != 2:
         sys.exit("error: null_space.launch.py runs this executable: use that")
-    hold(claimed, sys.argv[1])
+    hold(prepared, sys.argv[1])

@@ -16,10 +16,10 @@ from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from task_explore.bindings.hardware import check_hardware
 from task_explore.errors import TaskExploreError, UsageError, shorten
 from task_explore.plants.world import load_world
 from task_explore.runtime.options import Options
-from task_explore.runtime.supervision import check_hardware
 from task_explore.runtime.topics import SIMULATIONS
 from task_explore.task.task import Task, load_task
 
@@ -29,16 +29,12 @@ _LEARNING_ONLY = ("episodes", "explorer", "estimator", "out", "resume", "prior",
 
 
 @contextmanager
-def claimed(options: Options) -> Iterator[Options]:
+def prepared(options: Options) -> Iterator[Options]:
     """The options with every choice made, valid for as long as the block lasts."""
     task = checked_task(options)
     with ExitStack() as stack:
         options = replace(options, namespace=stack.enter_context(free_namespace(options)))
-        if options.model:
-            _check_saved(task, options)
-        else:
-            options = _open_folder(task, options, stack)
-        yield options
+        yield (_check_saved if options.model else _open_folder)(task, options, stack)
 
 
 def checked_task(options: Options) -> Task:
@@ -99,14 +95,27 @@ def free_namespace(options: Options) -> Iterator[str]:
     raise UsageError(f"another run is using the namespace {name}: stop it, or give another")
 
 
-def _check_saved(task: Task, options: Options) -> None:
-    from task_explore.runtime.saved import checked_candidate, read_saved
+def _check_saved(task: Task, options: Options, stack: ExitStack) -> Options:
+    """The controller gets a copy of the model if its task was edited, with the policy to match."""
+    from task_explore.model_file import read
+    from task_explore.runtime.saved import (
+        checked_candidate,
+        is_model_free,
+        saved_task,
+        servable_model,
+    )
     from task_explore.runtime.serving import Serving, is_endless
 
     if not options.robot:
         load_world(task, options.world or None, options.backend or None)
-    serving = Serving(task, is_endless(task, options), print)
-    checked_candidate(read_saved(options.model), options.model, serving, options.robot)
+    name, text = options.model, read(options.model)
+    if not is_model_free(text) and saved_task(text, name).source != task.source:
+        text = servable_model(text, name, task, redesign=True).to_json()
+        copy = Path(stack.enter_context(TemporaryDirectory()), "model_for_edited_task.json")
+        copy.write_text(text)
+        options = replace(options, model=str(copy))
+    checked_candidate(text, name, Serving(task, is_endless(task, options), print), options.robot)
+    return options
 
 
 def _open_folder(task: Task, options: Options, stack: ExitStack) -> Options:
@@ -131,10 +140,10 @@ def _open_folder(task: Task, options: Options, stack: ExitStack) -> Options:
     )
 
 
-def hold(claim: Callable[[Options], AbstractContextManager[Options]], request: str) -> None:
+def hold(prepare: Callable[[Options], AbstractContextManager[Options]], request: str) -> None:
     """Answer a launch file with one line of JSON, then wait for it to end."""
     try:
-        with claim(Options(**json.loads(request))) as options:
+        with prepare(Options(**json.loads(request))) as options:
             print(json.dumps(asdict(options)), flush=True)
             sys.stdin.read()
     except (TaskExploreError, OSError) as error:
@@ -144,4 +153,4 @@ def hold(claim: Callable[[Options], AbstractContextManager[Options]], request: s
 def main() -> None:
     if len(sys.argv) != 2:
         sys.exit("error: the launch files run this executable: use one of them")
-    hold(claimed, sys.argv[1])
+    hold(prepared, sys.argv[1])

@@ -11,10 +11,10 @@ import numpy as np
 
 from task_explore.errors import shorten
 from task_explore.exploration.explorers import EXPLORERS
-from task_explore.files import write_atomically
+from task_explore.files import REPORT, write_atomically
 from task_explore.reports.page import Page, as_text
 from task_explore.reports.wording import count
-from task_explore.runtime.results import REPORT, save_summary
+from task_explore.runtime.results import save_summary
 from task_explore.trials.comparison import Comparison, Job, Mark, Plan, Row
 
 if TYPE_CHECKING:

@@ -140,7 +140,7 @@ def rounded(value: float, error: float) -> tuple[str, str]:
 def _add_policy(page: Page, model: "Model") -> None:
     page.section("The policy")
     task, described = model.task, model.policy().describe()
-    if task.is_lqr:
+    if described["kind"] == "lqr":
         page.text(
             "input = gain · (states, 1). This is the stationary gain, which can run for ever; the "
             "gains for each step of an episode are in the model."

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from task_explore.files import POLICY, REPORT
 from task_explore.null_space.policy import GainPolicy, Policy
-from task_explore.null_space.setups import Setup
 from task_explore.null_space.training import Outcome, Played, Training
 from task_explore.reports.page import Page, as_text
-from task_explore.runtime.results import POLICY, REPORT, save_summary
+from task_explore.runtime.results import save_summary
+from task_explore.trials.model_free import Setup
 
 if TYPE_CHECKING:
     from task_explore.task.task import Task

@@ -1,20 +1,20 @@
 """What `run` and `launch` leave at the end: the model, the summary and the report."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from task_explore.errors import shorten
+from task_explore.files import REPORT
 from task_explore.model import Model
 from task_explore.records import Episode
 from task_explore.reports import wording
 from task_explore.reports.model import add_model
 from task_explore.reports.page import Page
-from task_explore.runtime.history import History, Point
-from task_explore.runtime.results import MODEL, REPORT, Settings, save_summary
-from task_explore.task.task import Task
-from task_explore.trials.summary import Status, summarise
+from task_explore.runtime.history import Point, Status
+from task_explore.runtime.results import save_summary
+from task_explore.runtime.run_folder import RunFolder
+from task_explore.trials.summary import summarise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,20 +24,17 @@ _SHOWN_STATES, _SHOWN_INPUTS = 24, 8
 _LONGEST_WORLD = 20_000  # characters; a fitted model as the world is longer, and unreadable
 
 
-def write_results(
-    folder: Path, model: Model, history: History, settings: Settings, status: Status
-) -> dict[str, Any]:
+def write_results(run: RunFolder, model: Model, status: Status) -> dict[str, Any]:
     """Write the three files, the most valuable first, and return the summary."""
-    model.save(folder / MODEL)
-    summary = summarise(model, history, settings, status)
-    save_summary(folder, summary)
-    run_report(model, history, settings, summary).save(folder / REPORT)
+    run.add_model(model, last=True)
+    summary = summarise(run, model, status)
+    save_summary(run.folder, summary)
+    _page(run, model, summary).save(run.folder / REPORT)
     return summary
 
 
-def run_report(model: Model, history: History, settings: Settings, summary: dict[str, Any]) -> Page:
-    """The page of one run."""
-    task = model.task
+def _page(run: RunFolder, model: Model, summary: dict[str, Any]) -> Page:
+    task, settings = run.task, run.settings
     where = "on the robot" if settings.backend == "robot" else f"simulated ({settings.backend})"
     page = Page(
         task.name,
@@ -50,7 +47,7 @@ def run_report(model: Model, history: History, settings: Settings, summary: dict
     if outlook := wording.outlook(summary):
         page.note(outlook, "good" if summary["status"] == "target reached" else "plain")
 
-    if history.episodes:
+    if run.episodes:
         page.section(
             "Learning",
             "Excess cost is how much more an episode costs under the learned policy than under "
@@ -61,10 +58,10 @@ def run_report(model: Model, history: History, settings: Settings, summary: dict
             "data. Energy is the sum of ((input - trim) / scale)² over an episode."
         )
         with page.plot(caption, 2) as (curve, energy):
-            draw_curve(curve, history.curve, settings.target_excess)
-            _draw_energy(energy, task, history)
+            draw_curve(curve, [*run.curve.values()], settings.target_excess)
+            _draw_energy(energy, run)
         page.table(["In all", ""], wording.effort(summary).items())
-        _add_trajectories(page, task, history)
+        _add_trajectories(page, run)
     add_model(page, model)
 
     page.section("Files")
@@ -102,27 +99,28 @@ def draw_curve(axes: "Axes", curve: list[Point], target: float | None) -> None:
         axes.legend(loc="best")
 
 
-def _draw_energy(axes: "Axes", task: Task, history: History) -> None:
+def _draw_energy(axes: "Axes", run: RunFolder) -> None:
     from task_explore.reports.plots import COLOURS, GREY, RED
 
-    edges, below = np.arange(len(history.efforts) + 1) + 0.5, np.zeros(len(history.efforts))
+    edges, below = np.arange(len(run.efforts) + 1) + 0.5, np.zeros(len(run.efforts))
     kinds = (("exploring", COLOURS[0]), ("fallback", COLOURS[4]), ("reset", GREY))
-    for energy, (label, colour) in zip(np.transpose(history.efforts), kinds, strict=False):
+    for energy, (label, colour) in zip(np.transpose(run.efforts), kinds, strict=False):
         if energy.any():
             style: dict[str, Any] = {"fill": True, "color": colour, "alpha": 0.55, "linewidth": 0}
             axes.stairs(below + energy, edges, baseline=below, label=label, **style)
             below = below + energy
-    axes.axhline(task.budget, color=RED, linewidth=1, linestyle="--", label="budget")
-    axes.set(title="Energy", xlabel="episode", ylim=(0, 1.25 * max(task.budget, below.max())))
+    axes.axhline(run.task.budget, color=RED, linewidth=1, linestyle="--", label="budget")
+    axes.set(title="Energy", xlabel="episode", ylim=(0, 1.25 * max(run.task.budget, below.max())))
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     axes.legend(loc="upper right", ncols=4, columnspacing=1.0)
 
 
-def _add_trajectories(page: Page, task: Task, history: History) -> None:
+def _add_trajectories(page: Page, run: RunFolder) -> None:
+    task = run.task
     names = task.states[:_SHOWN_STATES] + task.inputs[:_SHOWN_INPUTS]
     page.section("Trajectories")
     caption = "Against time in seconds. Blue: the last exploration episode. Grey: earlier ones."
-    if history.served:
+    if run.served:
         caption += " Orange: the learned policy."
     if any(name in task.limits for name in names):
         caption += " Red: limits."
@@ -131,12 +129,14 @@ def _add_trajectories(page: Page, task: Task, history: History) -> None:
     columns = len(names) if len(names) <= 4 else 3 if len(names) in (5, 6, 9) else 4
     with page.plot(caption, len(names), columns, height=1.7 if len(names) > 4 else 2.6) as panels:
         for axes, name in zip(panels, names, strict=True):
-            draw_signal(axes, task, history, name)
+            _draw_signal(axes, run, name)
 
 
-def draw_signal(axes: "Axes", task: Task, history: History, name: str) -> None:
+def _draw_signal(axes: "Axes", run: RunFolder, name: str) -> None:
     """One state or input over time: some exploration episodes, and the served one."""
     from task_explore.reports.plots import COLOURS, GREY, RED
+
+    task = run.task
 
     def draw(episode: Episode, colour: str, width: float, alpha: float = 1.0) -> None:
         first = int(np.argmax(np.isfinite(episode.states).any(axis=1)))
@@ -149,12 +149,12 @@ def draw_signal(axes: "Axes", task: Task, history: History, name: str) -> None:
         times = task.dt * np.arange(len(values))
         axes.plot(times, values, color=colour, linewidth=width, alpha=alpha)
 
-    last = len(history.episodes) - 1
+    last = len(run.episodes) - 1
     for index in np.unique(np.linspace(0, last, _SHOWN_EPISODES).astype(int))[:-1]:
-        draw(history.episodes[index], GREY, 0.8, 0.5)
-    draw(history.episodes[last], COLOURS[0], 1.5)
-    if history.served:
-        draw(history.served, COLOURS[1], 1.5)
+        draw(run.episodes[index], GREY, 0.8, 0.5)
+    draw(run.episodes[last], COLOURS[0], 1.5)
+    if run.served:
+        draw(run.served, COLOURS[1], 1.5)
     for bound in filter(np.isfinite, task.limits.get(name, ())):
         axes.axhline(bound, color=RED, linewidth=0.9, linestyle="--")
     axes.set(title=shorten(name, 24) + (" (input)" if name in task.inputs else ""), xmargin=0)

@@ -1,13 +1,9 @@
-"""What happened in a run, episode by episode: the stuff of its summary and its report."""
+"""What a run notes of each episode, for its summary and its report."""
 
 import math
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Literal, NamedTuple
 
-from task_explore.records import Episode
-
-if TYPE_CHECKING:
-    from task_explore.model import Model
+Status = Literal["finished", "target reached", "interrupted", "failed"]
 
 
 class Effort(NamedTuple):
@@ -26,27 +22,3 @@ class Point(NamedTuple):
     predicted_excess: float
     design_value: float
     true_excess: float = math.nan  # known only in simulation
-
-
-@dataclass
-class History:
-    """Episodes with their efforts, and the learning curve, which may have fewer points."""
-
-    episodes: list[Episode] = field(default_factory=list)
-    efforts: list[Effort] = field(default_factory=list)
-    curve: list[Point] = field(default_factory=list)
-    served: Episode | None = None  # an episode of the learned policy
-    served_cost: float = math.nan
-
-    def add_episode(self, episode: Episode, effort: Effort) -> None:
-        """Note a finished episode."""
-        self.episodes.append(episode)
-        self.efforts.append(effort)
-
-    def add_model(self, model: "Model", true_excess: float = math.nan) -> Point:
-        """Note a model. It takes the place of an earlier one from as many episodes."""
-        if self.curve and self.curve[-1].episodes == model.episodes:
-            self.curve.pop()
-        point = Point(model.episodes, model.predicted_excess, model.design_value, true_excess)
-        self.curve.append(point)
-        return point

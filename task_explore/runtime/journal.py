@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from task_explore.errors import DataError
-from task_explore.files import dump_document, parse_document, write_atomically
+from task_explore.files import BAG, EPISODES, MODEL, dump_document, parse_document, write_atomically
+from task_explore.model import Model, load_model
 from task_explore.records import Episode
 from task_explore.runtime.history import Effort
 from task_explore.task.task import Task
 
 _VERSION = 1
+_WAY_OUT = "restore the folder, or start a new run with its model.json as the prior"
 
 
 def append_episode(path: Path, task: Task, episode: Episode, effort: Effort) -> None:
@@ -35,7 +37,7 @@ def append_episode(path: Path, task: Task, episode: Episode, effort: Effort) -> 
         os.fsync(file.fileno())
 
 
-def recover_episodes(path: Path) -> Iterator[tuple[Episode, Effort]]:
+def read_journal(path: Path) -> Iterator[tuple[Episode, Effort]]:
     """The episodes stored so far. A last line that a crash left unfinished is not one."""
     if not path.exists():
         return
@@ -47,9 +49,50 @@ def recover_episodes(path: Path) -> Iterator[tuple[Episode, Effort]]:
             try:
                 stored = json.loads(line)
                 episode = Episode(*(np.array(stored[key], dtype=float) for key in Episode._fields))
-                effort = Effort(*(float(stored[key]) for key in Effort._fields))
+                effort = Effort(*(float(stored.get(key, 0)) for key in Effort._fields))
             except (ValueError, KeyError, TypeError):
-                raise DataError(
-                    f"{path}: line {number} is damaged: delete it to resume without that episode"
-                ) from None
+                raise DataError(f"{path}: line {number} is damaged: {_WAY_OUT}") from None
             yield episode, effort
+
+
+def recover_journal(folder: Path, task: Task, prior: Model | None, from_bag: bool) -> None:
+    """Make the journal hold all the run's episodes, or refuse to resume and change nothing.
+
+    A launch has each episode in its bag first, so the bag supplies what the journal lacks.
+    """
+    path = folder / EPISODES
+    episodes = journalled = [episode for episode, _ in read_journal(path)]
+    if from_bag:
+        from task_explore.logs.recorded import read_episodes
+
+        episodes = read_episodes(folder / BAG)
+        if len(episodes) < len(journalled):
+            raise DataError(
+                f"{folder / BAG} holds {len(episodes)} of the run's {len(journalled)} episodes: "
+                f"{_WAY_OUT}"
+            )
+        for first, second in zip(journalled, episodes, strict=False):
+            if not np.array_equal(np.hstack(first), np.hstack(second), equal_nan=True):
+                raise DataError(f"{path} differs from the bag: delete it, and it is rebuilt")
+    _check_covers_model(folder, episodes, prior)
+    for episode in episodes[len(journalled) :]:
+        inputs = episode.inputs[np.isfinite(episode.states).all(axis=1)]
+        append_episode(path, task, episode, Effort(energy=task.energy(inputs)))
+
+
+def _check_covers_model(folder: Path, episodes: list[Episode], prior: Model | None) -> None:
+    """Resuming rebuilds model.json, which must not lose by it."""
+    if not (folder / MODEL).exists():
+        return
+    try:
+        model = load_model(folder)
+    except DataError as error:
+        raise DataError(f"{error}. Or move it away, and resuming rebuilds it") from None
+    steps = sum(len(episode.inputs) for episode in episodes)
+    if model.episodes > len(episodes):
+        lack = f"{model.episodes} episodes, and {EPISODES} holds {len(episodes)}"
+    elif model.dynamics.transitions > steps + (prior.dynamics.transitions if prior else 0):
+        lack = f"more steps than {EPISODES} and the run's prior.json hold"
+    else:
+        return
+    raise DataError(f"{folder / MODEL} was learned from {lack}, so it is kept: {_WAY_OUT}")

@@ -29,6 +29,7 @@ from task_explore.files import (
 
 if TYPE_CHECKING:
     from task_explore.model import Model
+    from task_explore.plants.world import World
     from task_explore.task.task import Task
 
 _OUTPUTS = (MODEL, SUMMARY, REPORT, EPISODES, BAG, POLICY, TRIALS)
@@ -54,6 +55,22 @@ class Settings(BaseModel):
     world: str | None = None  # the text of the world file or simulated model
     world_origin: str | None = None
 
+    def simulating(self, world: "World | None") -> "Settings":
+        """The same, with this world stored."""
+        if world is None:
+            return self
+        origin = str(Path(world.origin).absolute())
+        stored = {"backend": world.backend, "world": world.source, "world_origin": origin}
+        return self.model_copy(update=stored)
+
+    def load_world(self, task: "Task") -> "World | None":
+        """The stored world; None on a robot."""
+        from task_explore.plants.world import parse_world
+
+        if self.world is None:
+            return None
+        return parse_world(task, self.world, self.world_origin or "world")
+
 
 class Results:
     """A folder that this process alone writes to, until `close`. Use it in a `with` block."""
@@ -61,7 +78,7 @@ class Results:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._lock = FileLock(folder / _LOCK, timeout=0, thread_local=False)
-        self._claimed = self._created = False
+        self._new = self._made_folder = False
         try:
             self._lock.acquire()
         except Timeout:
@@ -70,7 +87,7 @@ class Results:
             ) from None
 
     @classmethod
-    def claim(
+    def create(
         cls, out: Path | None, name: str, settings: Settings, prior: "Model | None" = None
     ) -> "Results":
         """Take `out`, which must hold no result, or else the next free `runs/NAME-N`."""
@@ -89,7 +106,7 @@ class Results:
                 f"{folder} already holds a result ({taken[0]}), which is never overwritten: "
                 f"give another --out{way}"
             )
-        results._claimed, results._created = True, created
+        results._new, results._made_folder = True, created
         if prior is not None:
             prior.save(folder / PRIOR)
         results.save_settings(settings)
@@ -98,6 +115,7 @@ class Results:
     @classmethod
     def resume(cls, out: Path | None, task: "Task", command: str) -> "Results":
         """Take the folder of an earlier run of the same command on the same task."""
+        from task_explore.task.changes import rebindings
         from task_explore.task.task import parse_task
 
         if out is None:
@@ -117,6 +135,13 @@ class Results:
                     f"{folder} holds a run of another task ({', '.join(changed)} changed): "
                     f"give the earlier task file, or {way}"
                 )
+            if changes := rebindings(before, task):
+                doubtful = not any(change.changes_meaning for change in changes)
+                raise UsageError(
+                    f"{folder} was recorded under another robot binding "
+                    f"({'; '.join(change.text for change in changes)}): give the earlier task "
+                    f"file, or {way if doubtful else 'start a new run'}"
+                )
         results = cls(folder)
         for draft in (draft for name in _OUTPUTS for draft in folder.glob(f".{name}.[0-9]*")):
             draft.unlink()  # left by a process that was killed while it wrote
@@ -127,25 +152,20 @@ class Results:
         """As last saved."""
         return read_settings(self.folder)
 
-    @property
-    def prior(self) -> Path | None:
-        """The copy of the model that the run started from, if there was one."""
-        return self.folder / PRIOR if (self.folder / PRIOR).exists() else None
-
     def save_settings(self, settings: Settings) -> None:
         """Replace the settings, as a resumed run does that was given other options."""
         text = dump_document("settings", _VERSION, settings.model_dump(), indent=2)
         write_atomically(self.folder / SETTINGS, text)
 
     def close(self) -> None:
-        """Let go of the folder. A claim that led to no result leaves nothing behind."""
-        unused = self._claimed and not any((self.folder / name).exists() for name in _OUTPUTS)
+        """Let go of the folder. A new one that got no result leaves nothing behind."""
+        unused = self._new and not any((self.folder / name).exists() for name in _OUTPUTS)
         for name in (SETTINGS, PRIOR) if unused else ():
             (self.folder / name).unlink(missing_ok=True)
         self._lock.release()
         with suppress(OSError):
             (self.folder / _LOCK).unlink(missing_ok=True)
-            if unused and self._created:
+            if unused and self._made_folder:
                 self.folder.rmdir()
 
     def __enter__(self) -> "Results":
@@ -156,7 +176,7 @@ class Results:
 
 
 def read_settings(folder: Path) -> Settings:
-    """The settings that `Results.claim` stored in `folder`."""
+    """The settings that `Results.create` stored in `folder`."""
     path = folder / SETTINGS
     try:
         return Settings(**parse_document(path.read_bytes(), "settings", _VERSION, path))

@@ -1,46 +1,101 @@
-"""What the controller can serve: a saved model, or a saved policy of the model-free learner."""
+"""Saved models and policies under today's task file, which may have been edited since."""
 
+import logging
 import math
+from dataclasses import replace
 from pathlib import Path
 
-from task_explore.errors import DataError, UsageError
-from task_explore.model import MAX_BYTES, Model
+from task_explore.errors import UsageError
+from task_explore.model import Model, check_same_system, load_model
+from task_explore.model_file import read as read_saved
 from task_explore.null_space import policy as model_free
 from task_explore.runtime.serving import Candidate, Serving
 from task_explore.safety.validation import vet
+from task_explore.task.changes import changed_keys, rebindings
 from task_explore.task.task import Task
 
+__all__ = ["read_saved"]
 
-def read_saved(name: str) -> str:
-    """The text of a saved file, or of the model.json in a result folder."""
-    path = Path(name).expanduser()
-    path = path / "model.json" if path.is_dir() else path
-    if not path.is_file() or path.stat().st_size > MAX_BYTES:
-        raise DataError(f"{path}: is missing, or too large: give a model.json, or its folder")
-    return path.read_text("utf-8", "replace") or " "
+# Any other key of a task file is taken to shape the policy.
+_FITTING_KEYS = ("delay", "max_delay", "known_entries", "nominal")
+_OTHER_KEYS = ("format", "name", "power", "robot", "log")
+_MODEL_FREE_KEYS = ("dt", "horizon", "states", "inputs", "goal", "define", "cost")
+
+_log = logging.getLogger(__name__)
 
 
-def _is_model_free(text: str) -> bool:
+def load_prior(path: Path, task: Task) -> Model:
+    """A model whose data hold for `task`."""
+    prior = load_model(path)
+    _check_system(prior, task, f"the prior {path}")
+    return prior
+
+
+def is_model_free(text: str) -> bool:
     return f'"task_explore/{model_free.KIND}"' in text[:100]
 
 
 def saved_task(text: str, name: str) -> Task:
     """The task that is stored with the model or policy."""
-    if _is_model_free(text):
+    if is_model_free(text):
         return model_free.policy_from_json(text, name)[0]
     return Model.from_json(text, origin=name).task
 
 
+def servable_model(text: str, name: str, task: Task, redesign: bool = False) -> Model:
+    """The model, with a policy that was designed for `task`.
+
+    Designing one takes seconds, which a node that is serving cannot spare: hence `redesign`.
+    """
+    model = Model.from_json(text, task, name)
+    if model.task.source == task.source:
+        return model
+    _check_system(model, task, name)
+    if task.delay not in (None, model.delay):
+        raise UsageError(
+            f"{name} has a delay of {model.delay} steps, and {task.origin} states {task.delay}: "
+            "fit it again with this task file"
+        )
+    edited = changed_keys(model.task, task)
+    if unused := [key for key in edited if key in _FITTING_KEYS]:
+        _log.warning(f"note: the edit of {', '.join(unused)} counts once {name} is fitted again")
+    if keys := ", ".join(key for key in edited if key not in _FITTING_KEYS + _OTHER_KEYS):
+        if not redesign:
+            raise UsageError(
+                f"the policy of {name} was designed for another task ({keys} changed): give it "
+                "to the launcher as `model`, which designs it again"
+            )
+        from task_explore.analyst import assess
+
+        _log.warning(f"note: {keys} changed since {name} was saved: designing its policy again")
+        designed = assess(task, model.dynamics, 0, model.episodes)
+        return replace(designed, reach=model.reach)
+    return replace(model, task=task)
+
+
+def _check_system(model: Model, task: Task, name: str) -> None:
+    check_same_system(task, model.task, name)
+    if changes := "; ".join(change.text for change in rebindings(model.task, task)):
+        _log.warning(f"note: {changes}: {name} holds only if the signals mean what they did")
+
+
+def model_free_policy(text: str, name: str, task: Task, robot: bool) -> model_free.GainPolicy:
+    """The policy, if it was learned for `task`. With no model, it cannot be designed again."""
+    learned_for, policy = model_free.policy_from_json(text, name)
+    if robot:
+        raise UsageError(f"{name} is model-free and knows no limits: it is for simulation only")
+    if edited := [key for key in changed_keys(learned_for, task) if key in _MODEL_FREE_KEYS]:
+        raise UsageError(
+            f"{name} was learned for another task ({', '.join(edited)} changed): learn it again"
+        )
+    return policy
+
+
 def checked_candidate(text: str, name: str, serving: Serving, robot: bool) -> Candidate:
     """The policy, if it is fit to serve from the present state and for the present goal."""
-    if _is_model_free(text):
-        task, gains = model_free.policy_from_json(text, name)
-        if robot:
-            raise UsageError(f"{name} is model-free and knows no limits: it is for simulation only")
-        if (task.states, task.inputs) != (serving.task.states, serving.task.inputs):
-            raise UsageError(f"{name} was learned for other states or inputs")
-        return Candidate(name, gains, math.inf)
-    model = Model.from_json(text, serving.task, name)
+    if is_model_free(text):
+        return Candidate(name, model_free_policy(text, name, serving.task, robot), math.inf)
+    model = servable_model(text, name, serving.task)
     verdict = vet(model, serving.state, serving.goal, serving.endless)
     if verdict.objection:
         raise UsageError(f"the policy of {name} fails its check: {verdict.objection}")

@@ -10,9 +10,9 @@ from typing import Any
 
 from task_explore.errors import DataError, UsageError
 from task_explore.exploration.bound import lower_bound
-from task_explore.files import dump_document, parse_document, write_atomically
-from task_explore.plants.world import World, load_world, parse_world
-from task_explore.runtime.results import TRIALS, Results, Settings
+from task_explore.files import TRIALS, dump_document, parse_document, write_atomically
+from task_explore.plants.world import World, load_world
+from task_explore.runtime.results import Results, Settings
 from task_explore.task.task import Task
 from task_explore.trials.comparison import Comparison, Job, Mark, Outcome, Plan, run_job
 from task_explore.trials.scoring import Scorer
@@ -67,14 +67,8 @@ def open_comparison(
         results = Results.resume(out, task, "compare")
     else:
         plan, simulated = Plan(**choices), load_world(task, world)
-        settings = Settings(
-            command="compare",
-            backend=simulated.backend,
-            task=task.source,
-            world=simulated.source,
-            world_origin=str(Path(simulated.origin).absolute()),
-        )
-        results = Results.claim(out, f"{task.name}-compare", settings)
+        settings = Settings(command="compare", backend=simulated.backend, task=task.source)
+        results = Results.create(out, f"{task.name}-compare", settings.simulating(simulated))
     with results:
         folder = results.folder
         if resume:
@@ -107,7 +101,7 @@ def _resumed(
             f"the trials in {results.folder} were made with another {what}, and would not "
             "compare with new ones: go back to that, or give another --out without --resume"
         )
-    return parse_world(task, settings.world or "", settings.world_origin or "world"), plan
+    return settings.load_world(task) or load_world(task), plan
 
 
 def _path(folder: Path, job: Job) -> Path:

@@ -5,62 +5,94 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from task_explore.errors import DataError, TaskExploreError
 from task_explore.model import Model
-from task_explore.runtime.history import Point
-from task_explore.runtime.run_folder import Logbook
+from task_explore.runtime.history import Point, Status
+from task_explore.runtime.run_folder import RunFolder
+from task_explore.task.task import Task
 from task_explore.trials.run import Trial, episode_cost, serve
-from task_explore.trials.summary import Status
+
+if TYPE_CHECKING:
+    from task_explore.trials.scoring import Scorer
+
+
+class ScoredRun(RunFolder):
+    """Notes the true excess cost where it has a closed form, or if `score` asks for it."""
+
+    def __init__(self, folder: Path, task: Task, score: bool = False) -> None:
+        super().__init__(folder, task)
+        self._score = score
+
+    def true_excess(self, model: Model, last: bool) -> float:
+        due = last or not self._score or model.episodes.bit_count() == 1
+        if due and model.dynamics.transitions and self._scorer:
+            try:
+                return self._scorer.excess(model)
+            except DataError:  # no policy holds this world, and the model's notes say so
+                self._scorer = None
+        return math.nan
+
+    @cached_property
+    def _scorer(self) -> "Scorer | None":
+        task, world = self.task, self.world
+        if world is None:
+            return None
+        from task_explore.trials.scoring import Scorer
+
+        if self._score:
+            return Scorer(task, world)
+        unlimited = np.isinf(task.input_bounds).all() and not task.rate_limits
+        scorer = Scorer(task, world) if task.is_lqr and unlimited and not world.delay else None
+        return scorer if scorer and scorer.quick else None
 
 
 def simulate_run(
-    logbook: Logbook, window: bool, show: Callable[[Point], None]
+    run: RunFolder,
+    window: bool,
+    show: Callable[[Point], None],
+    write_results: Callable[[RunFolder, Model, Status], dict[str, Any]],
 ) -> tuple[dict[str, Any], BaseException | None]:
     """The summary, and what cut the run short, if anything did. Finished episodes are kept."""
-    task, settings, world = logbook.task, logbook.settings, logbook.world
-    assert world and settings.explorer and settings.episodes is not None
-    options = settings.explorer, settings.estimator, settings.seed, logbook.prior, window
-    with Trial(task, world, *options) as trial:
+    settings = run.settings
+    assert run.world and settings.explorer and settings.episodes is not None
+    options = settings.explorer, settings.estimator, settings.seed, run.prior, window
+    with Trial(run.task, run.world, *options) as trial:
         learner = trial.learner
-        for episode in logbook.earlier_episodes():
-            learner.add_episode(episode)
-            show(logbook.add_model(learner.model(final=False), save=False))
-
-        def reached() -> bool:
-            """The quick model says when to look; the thorough one decides."""
-            return logbook.reached(learner.model(final=False)) and logbook.reached(learner.model())
-
+        run.replay(learner, show)
         failure: BaseException | None = None
         status: Status = "finished"
         with deferred_interrupt() as interrupted:
             try:
-                while not (reached() or learner.episodes >= settings.episodes):
+                while not (run.reached(learner) or learner.episodes >= settings.episodes):
                     if interrupted.is_set():
                         failure, status = KeyboardInterrupt(), "interrupted"
                         break
-                    logbook.add_episode(*trial.episode())
-                    show(logbook.add_model(learner.model(final=False)))
+                    run.add_episode(*trial.episode())
+                    show(run.add_model(learner.model(final=False)))
             except TaskExploreError as error:
-                if not logbook.history.episodes:
+                if not run.episodes:
                     raise
                 failure, status = error, "failed"
             if failure is None:
-                status = "target reached" if reached() else status
-                _try_policy(trial, learner.model(), logbook)
-            return logbook.finish(learner.model(), status), failure
+                status = "target reached" if run.reached(learner) else status
+                _try_policy(trial, learner.model(), run)
+            return write_results(run, learner.model(), status), failure
 
 
-def _try_policy(trial: Trial, model: Model, logbook: Logbook) -> None:
-    history = logbook.history
+def _try_policy(trial: Trial, model: Model, run: RunFolder) -> None:
     if model.stabilising:
-        history.served_cost = math.inf
+        run.served_cost = math.inf
         with suppress(DataError):  # the world overflowed
             trial.plant.reset(model.episodes)  # the same noise, whether or not it was resumed
-            (history.served,) = serve(trial.task, [trial.plant], model.policy())
-            history.served_cost = episode_cost(trial.task, history.served)
+            (run.served,) = serve(trial.task, [trial.plant], model.policy())
+            run.served_cost = episode_cost(trial.task, run.served)
 
 
 @contextmanager

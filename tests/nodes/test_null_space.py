@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from task_explore.errors import UsageError
-from task_explore.nodes.null_space_setup import claimed
+from task_explore.nodes.null_space_setup import prepared
 from task_explore.null_space.policy import load_policy
-from task_explore.null_space.setups import Choices, set_up
 from task_explore.null_space.training import train
 from task_explore.runtime.options import Options
+from task_explore.trials.model_free import Choices, set_up
 
 EXAMPLES = Path(__file__).parents[2] / "examples/null_space"
 TASK, WORLD = EXAMPLES / "double_integrator.yaml", EXAMPLES / "double_integrator_world.yaml"
@@ -61,7 +61,7 @@ def test_launch_file_serves_the_drone_at_its_learned_cost(lab, tmp_path):
 
 
 def test_a_robot_is_refused(lab):
-    with pytest.raises(UsageError, match="never drives"), claimed(Options("drone", robot=True)):
+    with pytest.raises(UsageError, match="never drives"), prepared(Options("drone", robot=True)):
         pass
     node = lab.start(
         sys.executable, "-m", "task_explore.nodes.null_space", "--ros-args", "-p", "robot:=true"

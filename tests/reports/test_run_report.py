@@ -9,14 +9,15 @@ from html.parser import HTMLParser
 import pytest
 
 import task_explore as te
-from task_explore.cli.progress import Display, print_summary
 from task_explore.plants.world import load_world
 from task_explore.reports.model import rounded
 from task_explore.reports.page import Cell, Page, as_text
+from task_explore.reports.run import write_results
+from task_explore.reports.terminal import Display, print_summary
 from task_explore.reports.wording import doubts
-from task_explore.runtime.run_folder import Choices, Logbook, open_run
+from task_explore.runtime.run_folder import Choices, open_run
 from task_explore.task.task import parse_task
-from task_explore.trials.session import simulate_run
+from task_explore.trials.session import ScoredRun, simulate_run
 
 NAME = r"</title><b id=mine>R&D</b> $\frac$ [bold red]"
 MARKUP = {"b", "script", "img", "link", "iframe", "a"}
@@ -42,7 +43,7 @@ def result(tmp_path_factory):
     source = te.load_task("drone").source.replace("name: drone", f"name: '{NAME}'")
     task = parse_task(source + "\n# </pre><b>a comment</b>")
     with open_run("run", task, folder, False, Choices(episodes=4, world="drone")):
-        return folder, simulate_run(Logbook(folder, task), False, lambda point: None)[0]
+        return folder, simulate_run(ScoredRun(folder, task), False, print, write_results)[0]
 
 
 def test_the_report_works_offline_in_chromium_and_names_stay_text(result, tmp_path):

@@ -15,10 +15,10 @@ from rich.progress import (
 from rich.text import Text
 
 from task_explore import errors
+from task_explore.files import REPORT
 from task_explore.reports import wording
 from task_explore.reports.page import as_text
 from task_explore.runtime.history import Point
-from task_explore.runtime.results import REPORT
 
 _LOG_INTERVAL = 5.0  # s between lines, where the output is no terminal
 

@@ -80,8 +80,7 @@ def task_setup(task: "Task", settings: Settings, choices: Choices) -> Setup:
 
 
 def task_settings(world: "World", choices: Choices) -> Settings:
-    stated = _settings(choices, world.backend, world.task.source)
-    return stated.model_copy(update={"world": world.source, "world_origin": world.origin})
+    return _settings(choices, world.backend, world.task.source).simulating(world)
 
 
 def _simulated_task(name: str, choices: Choices) -> tuple[Setup, Environment]:

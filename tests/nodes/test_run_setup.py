@@ -7,7 +7,7 @@ import rclpy
 
 from task_explore.errors import TaskExploreError
 from task_explore.nodes.graph import environment, members
-from task_explore.nodes.run_setup import claimed
+from task_explore.nodes.run_setup import prepared
 from task_explore.runtime.options import Options, parse_options
 from task_explore.runtime.topics import robot_topic
 
@@ -32,13 +32,13 @@ TASK = Path(__file__).with_name("stand_in.yaml")
         ({"task": "drone", "resume": "maybe"}, "true or false"),
         ({"task": "drone", "resume": "true"}, "needs --out"),
         ({"task": "drone", "namespace": "my robot"}, "letters, digits"),
-        ({"task": "drone", "model": "missing.json"}, "is missing"),
+        ({"task": "drone", "model": "missing.json"}, "no such file"),
         ({"task": "drone", "model": "m.json", "episodes": "3"}, "is for learning"),
     ],
 )
 def test_wrong_options_get_one_message_and_leave_nothing(arguments, words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(TaskExploreError, match=words), claimed(parse_options(arguments)):
+    with pytest.raises(TaskExploreError, match=words), prepared(parse_options(arguments)):
         pass
     assert list(tmp_path.iterdir()) == []
 
@@ -47,16 +47,16 @@ def test_a_field_that_the_message_lacks_is_found_before_the_start(tmp_path):
     text = TASK.read_text().replace("topic: /puck/push", "topic: push\n    type: std_msgs/Float64")
     (tmp_path / "task.yaml").write_text(text)
     options = Options(task=str(tmp_path / "task.yaml"), robot=True)
-    with pytest.raises(TaskExploreError, match=r"task\.yaml: robot: .*wrench"), claimed(options):
+    with pytest.raises(TaskExploreError, match=r"task\.yaml: robot: .*wrench"), prepared(options):
         pass
 
 
 def test_a_result_and_a_robot_are_taken_by_one_run_only(tmp_path):
     options = Options(task=str(TASK), robot=True, namespace="taken", out=str(tmp_path / "a"))
-    with claimed(options), pytest.raises(TaskExploreError, match="another run"), claimed(options):
+    with prepared(options), pytest.raises(TaskExploreError, match="another run"), prepared(options):
         pass
     (tmp_path / "a/bag").mkdir(parents=True)
-    with pytest.raises(TaskExploreError, match="never overwritten"), claimed(options):
+    with pytest.raises(TaskExploreError, match="never overwritten"), prepared(options):
         pass
 
 
