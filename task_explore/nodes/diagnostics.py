@@ -9,8 +9,8 @@ from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
 
-from task_explore.cli.progress import printable
 from task_explore.nodes.base import ERROR, OK, SEND, WARN, GraphNode
+from task_explore.reports.terminal import printable
 from task_explore.runtime.supervision import ACTIVE, EXPLORE, IDLE, RESET, SERVE, Supervision
 
 PERIOD = 1.0  # s between diagnostics
