@@ -19,8 +19,6 @@ from task_explore.records import Array, checked_vectors
 from task_explore.task.changes import rebindings
 from task_explore.task.task import Goal, Task
 
-MAX_BYTES = 1 << 30
-
 
 @dataclass(frozen=True, eq=False)
 class Model:

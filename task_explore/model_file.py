@@ -1,5 +1,7 @@
 """The format of `model.json`: the fitted arrays, beside the text of the task file."""
 
+import json
+from contextlib import suppress
 from dataclasses import fields
 from numbers import Real
 from pathlib import Path
@@ -8,18 +10,20 @@ from typing import Any
 import numpy as np
 
 from task_explore.errors import DataError, printable
-from task_explore.files import MODEL, dump_document, parse_document
+from task_explore.files import MODEL, SUMMARY, dump_document, parse_document
 from task_explore.models.dynamics import Dynamics
-from task_explore.records import Array
+from task_explore.records import Array, is_number
 from task_explore.task.schema import MAX_DELAY
 from task_explore.task.task import Task, parse_task
 
 FORMAT_VERSION = 1
 MAX_BYTES = 1 << 30
+# A file with no `judged` tells the verdict of `fit` only by this note, or by its summary.json.
+_UNINFORMATIVE = "The logs are not informative for this task: do not use this model."
 
 
-def read(path: str | Path) -> str:
-    """The text of a saved model or policy, or of the model.json in a result folder."""
+def read(path: str | Path) -> bytes:
+    """The content of a saved model or policy, or of the model.json in a result folder."""
     path = Path(path).expanduser()
     path = path / MODEL if path.is_dir() else path
     if not path.is_file():
@@ -27,9 +31,14 @@ def read(path: str | Path) -> str:
     if path.stat().st_size > MAX_BYTES:
         raise DataError(f"{path}: is over {MAX_BYTES >> 20} MB, so it is not a model.json")
     try:
-        return path.read_text("utf-8-sig", "replace")
+        content = path.read_bytes()
     except OSError as error:
         raise DataError(f"{path}: {error.strerror}: check the path") from None
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        summary, stored = json.loads(path.with_name(SUMMARY).read_bytes()), json.loads(content)
+        if "judged" not in stored and summary["transitions"] == stored["transitions"]:
+            return json.dumps(stored | {"judged": summary["verdict"]}).encode()
+    return content
 
 
 def encode(model: Any) -> str:
@@ -43,10 +52,12 @@ def encode(model: Any) -> str:
         "feature_names": model.feature_names,
         "episodes": model.episodes,
         "stabilising": model.stabilising,
+        "judged": model.judged,
         "notes": list(model.notes),
         **dynamics,
         "parameters": model.parameters.tolist(),
         "reach": None if model.reach is None else model.reach.tolist(),
+        "input_reach": None if model.input_reach is None else model.input_reach.tolist(),
         "hessian_root": model.hessian_root.tolist(),
         "task": model.task.source,
     }
@@ -55,7 +66,8 @@ def encode(model: Any) -> str:
 
 def decode(text: str | bytes, origin: str, likely: Task | None = None) -> dict[str, Any]:
     """The fields of the `Model` in `text`. If its task is `likely`, that is not parsed again."""
-    stored = _Document(parse_document(text, "model", FORMAT_VERSION, origin), origin)
+    entries = parse_document(text, "model", FORMAT_VERSION, origin)
+    stored = _Document(entries, origin)
     source = stored.value("task", str)
     task = likely if likely and likely.source == source else parse_task(source, f"{origin}: task")
     for key in ("learned_states", "feature_names"):
@@ -76,6 +88,10 @@ def decode(text: str | bytes, origin: str, likely: Task | None = None) -> dict[s
     squares = dynamics.noise.diagonal(), dynamics.gram.diagonal(), dynamics.sensor_noise
     if np.concatenate(squares).min() < 0:
         raise stored.damaged("noise, sensor_noise or gram holds a negative variance")
+    notes = [printable(note) for note in stored.value("notes", list)]
+    judged = entries.get("judged", "uninformative" if _UNINFORMATIVE in notes else None)
+    if judged not in (None, "informative", "doubtful", "uninformative"):
+        raise stored.damaged("judged is no verdict")
     return {
         "task": task,
         "dynamics": dynamics,
@@ -83,8 +99,12 @@ def decode(text: str | bytes, origin: str, likely: Task | None = None) -> dict[s
         "parameters": stored.array("parameters", len(task.parameters)),
         "hessian_root": stored.array("hessian_root", n_learned * n_phi, -1),
         "stabilising": stored.value("stabilising", bool),
-        "notes": [printable(note) for note in stored.value("notes", list)],
+        "notes": notes,
+        "judged": judged,
         "reach": None if stored.value("reach", object) is None else stored.array("reach", 2, n_x),
+        "input_reach": None
+        if entries.get("input_reach") is None
+        else stored.array("input_reach", 2, 2, len(task.inputs)),
     }
 
 
@@ -116,6 +136,6 @@ class _Document:
         except (TypeError, ValueError, OverflowError):
             raise self.damaged(f"{key} is not an array of numbers") from None
         sized = all(want in (got, -1) for want, got in zip(shape, values.shape, strict=False))
-        if values.ndim != len(shape) or not sized or not np.isfinite(values).all():
-            raise self.damaged(f"{key} is not finite, or not of shape {shape}")
+        if values.ndim != len(shape) or not sized or not is_number(values).all():
+            raise self.damaged(f"{key} is not finite, absurdly large, or not of shape {shape}")
         return values

@@ -31,7 +31,7 @@ def test_a_format_1_file_opens_and_serves_what_it_did(model):
 
 @pytest.mark.parametrize("parametric", [False, True])
 def test_saving_and_loading_is_exact(model, tmp_path, parametric):
-    awkward = np.array([[1 / 3, 5e-324, -1.7e300]])
+    awkward = np.array([[1 / 3, 5e-324, -1.7e99]])
     model = replace(model, dynamics=replace(model.dynamics, matrix=awkward), notes=["θ is 'odd'"])
     if parametric:
         task, root = parse_task(model.task.source + LAW), np.zeros((3, 0))

@@ -59,7 +59,8 @@ class Estimator(GraphNode):
         self._collector, self._served = EpisodeCollector(), EpisodeCollector()
         self._recorded = 0
         self._status: Status | None = None  # set when exploration is over
-        self._begun = self._written = self._failed = False
+        self._begun = self._failed = False
+        self._written: int | None = None  # `steps_outside_since`, as the results have it
         self._screen = ExitStack()
         self._show: Callable[[int, str], None] = self._log_progress
         if not self.options.robot:  # a moving bar would hide the supervisor's lines
@@ -108,6 +109,7 @@ class Estimator(GraphNode):
         status = message.status[0]
         if status.name == "supervisor":
             values, self._failed = status_values(status), status.level == ERROR
+            self._run.steps_outside_since = int(values.get("outside_since_episode", 0))
             if values["exploring"] == "False" and self._status is None:
                 self._wanted = int(values["episode"])
 
@@ -120,7 +122,7 @@ class Estimator(GraphNode):
         elif self._begun and self._status is None and index >= self._wanted:
             self._publish()
         endless = self.options.robot or self.options.keep_serving
-        if self._status and (endless or self._run.served is not None):
+        if self._status and self._written is None and (endless or self._run.served):
             self._write(self._status)
         return LONGEST_WAIT
 
@@ -154,8 +156,8 @@ class Estimator(GraphNode):
         self._excess.publish(Float64(data=model.predicted_excess))
 
     def _write(self, status: Status) -> None:
-        if not self._written:
-            self._written = True
+        if self._written != self._run.steps_outside_since:
+            self._written = self._run.steps_outside_since
             self._screen.close()
             if self._analyst.episodes:
                 summary = write_results(self._run, self._analyst.model(final=True), status)

@@ -97,10 +97,10 @@ def free_namespace(options: Options) -> Iterator[str]:
 
 def _check_saved(task: Task, options: Options, stack: ExitStack) -> Options:
     """The controller gets a copy of the model if its task was edited, with the policy to match."""
-    from task_explore.model_file import read
     from task_explore.runtime.saved import (
         checked_candidate,
         is_model_free,
+        read_saved,
         saved_task,
         servable_model,
     )
@@ -108,7 +108,7 @@ def _check_saved(task: Task, options: Options, stack: ExitStack) -> Options:
 
     if not options.robot:
         load_world(task, options.world or None, options.backend or None)
-    name, text = options.model, read(options.model)
+    name, text = options.model, read_saved(options.model)
     if not is_model_free(text) and saved_task(text, name).source != task.source:
         text = servable_model(text, name, task, redesign=True).to_json()
         copy = Path(stack.enter_context(TemporaryDirectory()), "model_for_edited_task.json")

@@ -13,6 +13,7 @@ class Effort(NamedTuple):
     recovery_energy: float = 0.0  # of the fallback, where it took over near a limit
     reset_energy: float = 0.0  # of driving back to the start, before the episode
     reset_time: float = 0.0  # s
+    steps_outside: float = 0.0  # of the limits, since the episode before: resets and pauses too
 
 
 class Point(NamedTuple):

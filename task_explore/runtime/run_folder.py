@@ -113,6 +113,7 @@ class RunFolder:
         self.curve: dict[int, Point] = {}  # by the number of episodes
         self.served: Episode | None = None  # an episode of the learned policy
         self.served_cost = math.nan
+        self.steps_outside_since = 0  # of the limits, after the last episode
 
     @cached_property
     def world(self) -> World | None:

@@ -5,16 +5,13 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
+from task_explore import model_file
 from task_explore.errors import UsageError
 from task_explore.model import Model, check_same_system, load_model
-from task_explore.model_file import read as read_saved
 from task_explore.null_space import policy as model_free
 from task_explore.runtime.serving import Candidate, Serving
-from task_explore.safety.validation import vet
 from task_explore.task.changes import changed_keys, rebindings
 from task_explore.task.task import Task
-
-__all__ = ["read_saved"]
 
 # Any other key of a task file is taken to shape the policy.
 _FITTING_KEYS = ("delay", "max_delay", "known_entries", "nominal")
@@ -28,7 +25,14 @@ def load_prior(path: Path, task: Task) -> Model:
     """A model whose data hold for `task`."""
     prior = load_model(path)
     _check_system(prior, task, f"the prior {path}")
+    if prior.verdict == "uninformative":
+        _log.warning(f"note: the prior {path} is uninformative: explore well before you serve")
     return prior
+
+
+def read_saved(name: str) -> str:
+    """The text of a saved model or policy; never empty."""
+    return model_file.read(name).decode(errors="replace") or " "
 
 
 def is_model_free(text: str) -> bool:
@@ -48,6 +52,10 @@ def servable_model(text: str, name: str, task: Task, redesign: bool = False) -> 
     Designing one takes seconds, which a node that is serving cannot spare: hence `redesign`.
     """
     model = Model.from_json(text, task, name)
+    if model.verdict == "uninformative":
+        raise UsageError(
+            f"{name} is uninformative, so it is never served: its report says what the data lack"
+        )
     if model.task.source == task.source:
         return model
     _check_system(model, task, name)
@@ -69,7 +77,9 @@ def servable_model(text: str, name: str, task: Task, redesign: bool = False) -> 
 
         _log.warning(f"note: {keys} changed since {name} was saved: designing its policy again")
         designed = assess(task, model.dynamics, 0, model.episodes)
-        return replace(designed, reach=model.reach)
+        return replace(
+            designed, reach=model.reach, input_reach=model.input_reach, judged=model.judged
+        )
     return replace(model, task=task)
 
 
@@ -96,7 +106,7 @@ def checked_candidate(text: str, name: str, serving: Serving, robot: bool) -> Ca
     if is_model_free(text):
         return Candidate(name, model_free_policy(text, name, serving.task, robot), math.inf)
     model = servable_model(text, name, serving.task)
-    verdict = vet(model, serving.state, serving.goal, serving.endless)
+    verdict = model.validate(serving.state, serving.goal, serving.endless)
     if verdict.objection:
         raise UsageError(f"the policy of {name} fails its check: {verdict.objection}")
     policy = model.policy()

@@ -14,7 +14,7 @@ from task_explore.exploration.bound import Bound
 from task_explore.exploration.explorers import EXPLORERS
 from task_explore.trials.run import Trial
 from task_explore.trials.scoring import Scorer
-from task_explore.trials.summary import steps_outside_limits
+from task_explore.trials.summary import episode_steps_outside
 
 MAX_TRIALS, MAX_EPISODES, MAX_CHECKPOINTS, MAX_SEED = 10_000, 100_000, 200, 10**9
 
@@ -99,7 +99,7 @@ def run_job(scorer: Scorer, checkpoints: Sequence[int], job: Job) -> Outcome:
                 while not failure and trial.learner.episodes < episodes:
                     episode, effort = trial.episode()
                     resets += effort.reset_time
-                    outside += steps_outside_limits(task, episode.next_states)
+                    outside += episode_steps_outside(task, episode, effort)
                 if not failure:
                     model = trial.learner.model()
                     costs = *scorer.score(model), model.predicted_excess

@@ -1,12 +1,13 @@
 """A run in figures: what summary.json holds, and the report and the terminal both show."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from task_explore.exploration.bound import episodes_needed
 from task_explore.model import Model
-from task_explore.records import Array
+from task_explore.records import Array, Episode
 from task_explore.runtime.history import Effort, Status
 from task_explore.runtime.run_folder import RunFolder
 from task_explore.task.task import Task
@@ -28,6 +29,7 @@ def summarise(run: RunFolder, model: Model, status: Status) -> dict[str, Any]:
         "design_value": model.design_value,
         "expected_cost": model.expected_cost,
         "served_cost": run.served_cost,
+        "verdict": model.verdict,
         "stabilising": model.stabilising,
         "delay": model.delay,
         "notes": list(model.notes),
@@ -39,11 +41,15 @@ def summarise(run: RunFolder, model: Model, status: Status) -> dict[str, Any]:
         "energy": total.energy,
         "recovery_energy": total.recovery_energy,
         "reset_energy": total.reset_energy,
-        "steps_outside_limits": sum(
-            steps_outside_limits(task, episode.next_states) for episode in run.episodes
-        ),
+        "steps_outside_limits": run.steps_outside_since
+        + sum(map(partial(episode_steps_outside, task), run.episodes, run.efforts)),
         "curve": [point._asdict() for point in run.curve.values()],
     }
+
+
+def episode_steps_outside(task: Task, episode: Episode, effort: Effort) -> int:
+    """An episode that was recovered from a bag, or stored with no count, has only its states."""
+    return max(int(effort.steps_outside), steps_outside_limits(task, episode.next_states))
 
 
 def steps_outside_limits(task: Task, states: Array) -> int:
