@@ -122,7 +122,7 @@ def optimiser(seeds: int) -> None:
         model = assess(task, scorer.truth, seed)
         seconds.append(time.process_time() - started)
         found.append(model.parameters)
-    rollouts = Rollouts(task, model.matrix, world.noise, np.random.default_rng(0), 50_000)
+    rollouts = Rollouts(task, scorer.truth, np.random.default_rng(0), 50_000)
     best_known, *costs = rollouts.mean_costs(np.array([BEST_KNOWN, *found]))
     print(
         f"car, true model, {seeds} seeds: cost {min(costs):.0f} to {max(costs):.0f}; the best "

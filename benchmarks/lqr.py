@@ -11,11 +11,12 @@ from timeit import repeat
 
 import numpy as np
 
-from task_explore.control.lqr_hessian import lqr_hessian_root
-from task_explore.control.policy import LqrPolicy
+from task_explore.control.design import controller_design
 from task_explore.estimation.estimator import Estimator
 from task_explore.models.dynamics import Dynamics
 from task_explore.task.task import Task, parse_task
+
+NONE = np.zeros(0)  # parameters
 
 
 def random_system(
@@ -42,7 +43,13 @@ def main(quick: bool = False) -> None:
     for size, rounds in [((6, 3, 50), 20), ((12, 4, 100), 3), ((24, 8, 200), 1)][: 3 - quick]:
         for serve in ("finite_horizon", "stationary"):
             task, model = random_system(*size, serve)
-            times = seconds(partial(lqr_hessian_root, task, model.matrix, model.noise), 1, rounds)
+            times = seconds(
+                partial(
+                    controller_design(task).hessian_root, model, NONE, np.random.default_rng(0), 1
+                ),
+                1,
+                rounds,
+            )
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
             print(
                 f"  {size} {serve}: {times[0] * 1e3:.1f} ms, {min(times) * 1e3:.1f} ms, {peak} MB"
@@ -52,7 +59,7 @@ def main(quick: bool = False) -> None:
     x, clock = np.ones(6), count(step=0.1)
     for delay, reference in [(0, "0"), (2, "0"), (0, "sin(t)")]:
         task, model = random_system(6, 3, 50, "stationary", reference)
-        policy = LqrPolicy(task, replace(model, delay=delay))
+        policy = controller_design(task).policy(replace(model, delay=delay), NONE)
         best = min(seconds(lambda policy=policy: policy(x, time=next(clock)), 1000, 3))
         print(f"  delay {delay}, reference {reference}: {best * 1e6:.0f} us")
 

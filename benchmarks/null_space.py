@@ -21,6 +21,7 @@ from task_explore.null_space.training import play_episode
 from task_explore.plants.make import make_plant
 from task_explore.plants.world import load_world
 from task_explore.reports.plots import panels, render
+from task_explore.task.quadratic import quadratic_cost
 
 EXAMPLES = Path(__file__).parents[1] / "examples/null_space"
 PLOT = Path("runs/null-space-regret.png")
@@ -75,7 +76,9 @@ def riccati_cost(task, world):
     n_x, size = len(task.states), len(task.states) + len(task.inputs)
     x, u = np.hsplit(np.eye(size + 1, size), [n_x])
     matrix = np.linalg.lstsq(task.phi(x, u), world.next_state(x, u), rcond=None)[0].T
-    gains = lqr.finite_horizon(lqr.transition(task, matrix), lqr.step_costs(task)).gains
+    gains = lqr.finite_horizon(
+        lqr.transition(task, matrix), lqr.step_costs(quadratic_cost(task))
+    ).gains
     return lqr.episode_cost(task, matrix, np.zeros((n_x, n_x)), gains)
 
 

@@ -26,7 +26,7 @@ def main(quick: bool = False) -> None:
         act, interim, final = measure(task, matrix, 8)
         print(
             f"{sizes['states']:3} {sizes['inputs']:2} {sizes['features']:4} {sizes['horizon']:4} "
-            f"{'lqr' if task.is_lqr else 'parametric':10}: {1e3 * act:5.2f} ms, {interim:4.2f} s, "
+            f"{task.design:10}: {1e3 * act:5.2f} ms, {interim:4.2f} s, "
             f"{final:4.2f} s, {first:4.1f} s"
         )
     print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")

@@ -4,20 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from task_explore.control.lqr_hessian import lqr_hessian_root
-from task_explore.control.stability import lqr_runaway_state
+from task_explore.control.design import controller_design
 from task_explore.errors import shorten
 from task_explore.estimation.estimator import Estimator
+from task_explore.exploration.pilot import limit_notes
 from task_explore.model import Model, check_same_system, design_value, planning_gram
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Episode, random_stream
+from task_explore.safety.authority import input_reach
 from task_explore.task.task import Task
 from task_explore.threads import one_thread
 
-# Roughly the seconds for the policy search and for the Hessian of a parametric policy.
-_FINAL_EFFORT = (1.5, 1.0)
-_INTERIM_EFFORT = (0.25, 0.45)
-_AVERAGED = 3  # sampled Hessians that exploration plans on
+_INTERIM_EFFORT = 1 / 6  # of that for a policy to serve
 
 
 @one_thread()
@@ -28,27 +26,14 @@ def assess(
     episodes: int = 0,
     *,
     final: bool = True,
-    guide: Dynamics | None = None,
 ) -> Model:
-    """The model with its best policy and Hessian. Unless `final`, both are rough and quick.
-
-    `guide` is a second estimate, for the global part of the policy search.
-    """
-    matrix, noise = dynamics.matrix, dynamics.noise
-    rng = random_stream(seed, "assessment", episodes)
-    if task.is_lqr:
-        parameters, root = np.zeros(0), lqr_hessian_root(task, matrix, noise)
-        unstable = lqr_runaway_state(task, dynamics, rng)
-    else:
-        from task_explore.control import search
-        from task_explore.control.parametric_hessian import parametric_hessian_root
-
-        # An interim Hessian steers as many episodes as came before it, so later ones earn more.
-        share = np.clip(np.sqrt(episodes / 64), 0.2, 1.0)
-        searching, differentiating = _FINAL_EFFORT if final else share * np.array(_INTERIM_EFFORT)
-        parameters = search.best_parameters(task, dynamics, rng, searching, guide)
-        root = parametric_hessian_root(task, matrix, noise, parameters, rng, differentiating)
-        unstable = search.parametric_runaway_state(task, dynamics, parameters, rng)
+    """The model with its best policy and Hessian. Unless `final`, both are rough and quick."""
+    design, rng = controller_design(task), random_stream(seed, "assessment", episodes)
+    # An interim Hessian steers as many episodes as came before it, so later ones earn more.
+    effort = 1.0 if final else _INTERIM_EFFORT * np.clip(np.sqrt(episodes / 64), 0.2, 1.0)
+    parameters = design.optimise(dynamics, rng, effort)
+    root = design.hessian_root(dynamics, parameters, rng, effort)
+    unstable = design.runaway_state(dynamics, parameters, rng)
     model = Model(task, dynamics, episodes, parameters, root, unstable is None, [])
     return replace(model, notes=_notes(model, unstable))
 
@@ -56,9 +41,7 @@ def assess(
 def _notes(model: Model, unstable: int | None) -> list[str]:
     task, notes = model.task, []
     if unstable is not None:
-        remedy = "check that an input can reach it" + (
-            "" if task.is_lqr else ", and widen the parameters' ranges or add feedback on it"
-        )
+        remedy = f"check that an input can reach it{controller_design(task).remedy}"
         notes.append(
             f"No stabilising policy was found: '{task.states[unstable]}' grows without bound on "
             f"models that fit the data. Explore for longer, {remedy}."
@@ -72,15 +55,6 @@ def _notes(model: Model, unstable: int | None) -> list[str]:
             f"The data do not excite {names}, which the task depends on: explore for longer, "
             "raise `power` or `horizon`, widen `limits`, or start nearer to where it acts."
         )
-    if not task.is_lqr:
-        for (name, given), value in zip(task.parameters.items(), model.parameters, strict=True):
-            low, high = given.bounds
-            if given.min is None and value - low < 2e-3 * (high - low):
-                notes.append(f"'{name}' ended at {low:g}, the end of its default range: set `min`.")
-            if given.max is None and high - value < 2e-3 * (high - low):
-                notes.append(
-                    f"'{name}' ended at {high:g}, the end of its default range: set `max`."
-                )
     return notes
 
 
@@ -94,19 +68,20 @@ class Analyst:
             check_same_system(task, prior.task, "the prior model")
         self.task, self.seed, self.episodes = task, seed, 0
         self.estimator = Estimator(task, estimator, seed, None if prior is None else prior.dynamics)
-        # The fit to search globally on. Least squares' small false couplings mislead a search.
-        self._guide_method = self.estimator.method if task.is_lqr else "sparse"
+        self._averaged = controller_design(task).hessians_averaged
         self._reach = None if prior is None else prior.reach
         # The latest fits to assess, by their episodes. Each is assessed when first needed.
         self._checkpoints: dict[int, Dynamics | Model] = {}
+        self._added: list[Episode] = []
         self._latest: dict[bool, Model] = {}
         if prior is not None or task.nominal is not None:
-            self._checkpoints[0] = self.estimator.fit(self._guide_method)
+            self._checkpoints[0] = self.estimator.fit()
 
     @one_thread()
     def add(self, episode: Episode) -> None:
         """Learn from an episode, or raise `DataError` and stay as before."""
         self.estimator.add(episode)
+        self._added.append(Episode(*(np.array(part, dtype=np.float64) for part in episode)))
         self.episodes += 1
         self._latest = {}
         visited = np.vstack([episode.states, episode.next_states])
@@ -115,10 +90,8 @@ class Analyst:
             visited = visited if self._reach is None else np.vstack([visited, self._reach])
             self._reach = np.array([visited.min(axis=0), visited.max(axis=0)])
         if self.episodes.bit_count() == 1:
-            kept = [] if self.task.is_lqr else list(self._checkpoints.items())[1 - _AVERAGED :]
-            self._checkpoints = dict(
-                [*kept, (self.episodes, self.estimator.fit(self._guide_method))]
-            )
+            self._checkpoints[self.episodes] = self.estimator.fit()
+            self._checkpoints = dict(list(self._checkpoints.items())[-self._averaged :])
 
     @one_thread()
     def model(self, final: bool = False) -> Model:
@@ -129,18 +102,26 @@ class Analyst:
         if final not in self._latest:
             dynamics = self.estimator.fit()
             if final:
-                same = self._guide_method == self.estimator.method
-                guide = dynamics if same else self.estimator.fit(self._guide_method)
-                model = assess(self.task, dynamics, self.seed, self.episodes, guide=guide)
+                model = assess(self.task, dynamics, self.seed, self.episodes)
             else:
                 model = self._interim(dynamics)
-            model = replace(model, dynamics=dynamics, episodes=self.episodes, reach=self._reach)
-            if final and self.task.limits:
-                from task_explore.exploration.pilot import limit_notes
-
-                model = replace(model, notes=model.notes + limit_notes(model, self.seed))
+            model = replace(
+                model,
+                dynamics=dynamics,
+                episodes=self.episodes,
+                reach=self._reach,
+                input_reach=input_reach(self.task, dynamics, self._added),
+            )
+            if final:
+                model = replace(model, notes=model.notes + self._safety_notes(model))
             self._latest[final] = model
         return self._latest[final]
+
+    def _safety_notes(self, model: Model) -> list[str]:
+        notes = limit_notes(model, self.seed)
+        if model.stabilising and (objection := model.validate().objection):
+            notes.append(f"The policy fails its check: {objection}.")
+        return notes
 
     def _interim(self, dynamics: Dynamics) -> Model:
         models = []

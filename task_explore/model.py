@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 
 from task_explore import model_file
 from task_explore.control.costs import expected_cost
-from task_explore.control.policy import LqrPolicy, ParametricPolicy, Policy, checked_history
+from task_explore.control.design import controller_design
+from task_explore.control.policy import Policy, checked_history
 from task_explore.errors import DataError, shorten
 from task_explore.files import write_atomically
 from task_explore.models.dynamics import Dynamics, covariance_root, predict
@@ -120,9 +121,7 @@ class Model:
 
     def law(self) -> Policy:
         """The policy without its safety filter."""
-        if self.task.is_lqr:
-            return LqrPolicy(self.task, self.dynamics)
-        return ParametricPolicy(self.task, self.dynamics, self.parameters)
+        return controller_design(self.task).policy(self.dynamics, self.parameters)
 
     def validate(
         self, start: Array | None = None, goal: Goal = None, endless: bool | None = None

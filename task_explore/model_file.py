@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from task_explore.control.design import controller_design
 from task_explore.errors import DataError, printable
 from task_explore.files import MODEL, SUMMARY, dump_document, parse_document
 from task_explore.models.dynamics import Dynamics
@@ -92,11 +93,14 @@ def decode(text: str | bytes, origin: str, likely: Task | None = None) -> dict[s
     judged = entries.get("judged", "uninformative" if _UNINFORMATIVE in notes else None)
     if judged not in (None, "informative", "doubtful", "uninformative"):
         raise stored.damaged("judged is no verdict")
+    parameters = stored.array("parameters", -1)
+    if not controller_design(task).accepts(parameters):
+        raise stored.damaged("parameters are not those of its policy")
     return {
         "task": task,
         "dynamics": dynamics,
         "episodes": stored.count("episodes"),
-        "parameters": stored.array("parameters", len(task.parameters)),
+        "parameters": parameters,
         "hessian_root": stored.array("hessian_root", n_learned * n_phi, -1),
         "stabilising": stored.value("stabilising", bool),
         "notes": notes,

@@ -54,8 +54,11 @@ def test_a_feature_out_of_the_budgets_reach_is_named():
     assert "do not excite 'b9'," in note
 
 
-def test_a_parameter_at_the_end_of_its_default_range_is_named():
-    assert "'k' ended at 10.1" in learn_pair(PD.replace("-k*x", "-0.01*k*x"), "0.8*y").notes[0]
+def test_a_default_range_widens_to_reach_the_best_gain():
+    plain, scaled = (learn_pair(law, "0.8*y") for law in (PD, PD.replace("-k*x", "-0.01*k*x")))
+    assert scaled.parameters == pytest.approx(100 * plain.parameters, rel=0.1)
+    assert scaled.predicted_excess > 0
+    assert not scaled.notes
 
 
 @pytest.mark.parametrize("name", ["drone", "bumps"])

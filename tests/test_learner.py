@@ -7,6 +7,7 @@ import pytest
 import task_explore as te
 from task_explore.control import lqr
 from task_explore.errors import UsageError
+from task_explore.task.quadratic import quadratic_cost
 from task_explore.task.task import parse_task
 
 TASK = te.load_task("drone")
@@ -208,7 +209,9 @@ def test_a_wrong_option_is_refused_at_once(option):
 
 def test_the_predicted_excess_is_the_measured_mean():
     def cost(matrix):
-        gains = lqr.finite_horizon(lqr.transition(TASK, matrix), lqr.step_costs(TASK)).gains
+        gains = lqr.finite_horizon(
+            lqr.transition(TASK, matrix), lqr.step_costs(quadratic_cost(TASK))
+        ).gains
         return lqr.episode_cost(TASK, TRUTH, 0.1 * np.eye(6), gains)
 
     assert cost(TRUTH) == pytest.approx(1704.135, abs=1e-3)

@@ -9,6 +9,7 @@ import numpy as np
 
 from task_explore.errors import UsageError
 from task_explore.files import dump_document
+from task_explore.models.dynamics import with_delay
 from task_explore.records import Array
 from task_explore.task.quadratic import is_affine
 
@@ -45,9 +46,7 @@ def state_space(model: Model) -> StateSpace | None:
     following = model.predict(points[:, :n_x], points[:, n_x:])[:, kept]
     slopes = (following[:-1] - following[-1]).T
     size = n + model.delay * n_u
-    joint = np.eye(size, size + n_u, k=n_u)  # [A, B]: each waiting input moves up one place
-    joint[:n] = 0.0
-    joint[:n, :n], joint[:n, n : n + n_u] = slopes[:, kept], slopes[:, n_x:]
+    joint = with_delay(np.hstack([slopes[:, kept], slopes[:, n_x:]]), model.delay)
     waiting = [f"{name}_{lag}_before" for lag in range(model.delay, 0, -1) for name in task.inputs]
     offset = np.r_[following[-1], np.zeros(size - n)]
     return StateSpace(
@@ -98,7 +97,7 @@ def exported(model: Model) -> dict[str, Any]:
 
 def _policy_entries(model: Model) -> dict[str, Any]:
     policy = model.policy().describe()
-    if model.task.is_lqr:
+    if "parameters" not in policy:
         return {key: np.array(policy[key]) for key in ("stationary_gain", "gains")}
     return {
         "parameter_names": list(policy["parameters"]),

@@ -12,7 +12,7 @@ from scipy.linalg import solve_discrete_are
 from scipy.linalg.lapack import dgesv
 
 from task_explore.records import Array
-from task_explore.task.quadratic import affine_basis, quadratic_cost
+from task_explore.task.quadratic import QuadraticCost, affine_basis, quadratic_cost
 from task_explore.task.task import Task
 
 # Only a discount gives a gain where a drifting state cannot be steered, or costs nothing.
@@ -50,11 +50,11 @@ def transition(task: Task, matrix: Array) -> Array:
     return np.vstack([rows, np.eye(1, rows.shape[1], len(task.states))])
 
 
-def step_costs(task: Task, goal: Array | None = None, steps: int | None = None) -> Array:
+def step_costs(cost: QuadraticCost, goal: Array | None = None, steps: int | None = None) -> Array:
     """C (steps, n_z, n_z) at each step of an episode, or of a run of `steps`."""
-    order = extended_order(task)
+    task, order = cost.task, extended_order(cost.task)
     context = task.context(np.arange(steps or task.horizon) * task.dt, goal)
-    return quadratic_cost(task).matrices(context)[:, order][:, :, order]
+    return cost.matrices(context)[:, order][:, :, order]
 
 
 def closing(gains: Array) -> Array:
@@ -82,10 +82,9 @@ def finite_horizon(dynamics: Array, costs: Array, terminal: Array | float = 0.0)
     return Riccati(gains[:-1], values[1:])
 
 
-def stationary(task: Task, dynamics: Array, time: float = 0.0) -> Stationary:
-    """The policy with the least of the task's cost per step in the long run."""
-    cost = quadratic_cost(task)
-    return regulator(dynamics, cost.weights, cost.linear(task.context(time)), cost.moves)
+def stationary(cost: QuadraticCost, dynamics: Array, time: float = 0.0) -> Stationary:
+    """The policy with the least of this cost per step in the long run."""
+    return regulator(dynamics, cost.weights, cost.linear(cost.task.context(time)), cost.moves)
 
 
 def regulator(dynamics: Array, weights: Array, linear: Array, moves: bool = False) -> Stationary:
@@ -131,6 +130,33 @@ def regulator(dynamics: Array, weights: Array, linear: Array, moves: bool = Fals
     )
 
 
+class _Penalised(QuadraticCost):
+    """The cost plus sum_i penalties_i (x_i - r_i)^2, with r the state at which plain LQR rests.
+
+    So the set point stays where it was, for any goal.
+    """
+
+    def __init__(self, plain: QuadraticCost, dynamics: Array, penalties: Array) -> None:
+        vars(self).update(vars(plain))
+        n_x, held = len(penalties), stationary(plain, dynamics)
+        a, drift, b = np.hsplit(dynamics[:n_x], [n_x, n_x + 1])
+        pull = penalties[:, None] * np.linalg.pinv(np.eye(n_x) - a - b @ held.feedback)
+        self._slope = pull @ b @ held.preview.sum(axis=0)
+        self._offset = pull @ (drift[:, 0] + b @ held.offset)
+        self.weights = plain.weights + np.diag(np.pad(penalties, (0, b.shape[1])))
+
+    def linear(self, context: Array) -> Array:
+        linear = super().linear(context)
+        linear[..., : len(self._offset)] -= linear @ self._slope.T + self._offset
+        return linear
+
+
+def penalised_cost(task: Task, dynamics: Array, penalties: Array) -> QuadraticCost:
+    """The task's cost, with any `penalties` (n_x,) on the states' distance from their rest."""
+    plain = quadratic_cost(task)
+    return _Penalised(plain, dynamics, penalties) if penalties.any() else plain
+
+
 def second_moments(task: Task, closed_loops: Array, noise: Array) -> Array:
     """E[y y'] (steps, n_y, n_y) from the task's start, under y' = closed_loops[step] y + w."""
     start = np.append(task.start_state, 1.0)
@@ -148,5 +174,7 @@ def episode_cost(task: Task, matrix: Array, noise: Array, gains: Array) -> float
     joined = closing(gains)
     moments = second_moments(task, transition(task, matrix) @ joined, noise)
     with np.errstate(all="ignore"):
-        total = float(np.sum(step_costs(task) * (joined @ moments @ joined.swapaxes(1, 2))))
+        total = float(
+            np.sum(step_costs(quadratic_cost(task)) * (joined @ moments @ joined.swapaxes(1, 2)))
+        )
     return total if np.isfinite(total) else np.inf

@@ -1,52 +1,69 @@
 """The model-task Hessian of LQR, in the notation of `lqr.py`.
 
-Hs = 2 sum_h tr(dK_h' S_h dK_h X_h), where dK_h is the derivative of a gain in A, S_h the
-curvature of the cost to go in u, and X_h the closed loop's second moment. PyTorch differentiates
-one Riccati step, for many steps at once; the chain rule then carries dP backwards.
+An error e in A changes the input at step h by du = dK y + K dy, where y is the state predicted for
+when the input acts, and dy that prediction's error. Then e' Hs e = 2 sum_h E[du' S_h du], with S_h
+the curvature of the cost to go in u, over the inputs that are not at a limit (Gauss-Newton). With
+no delay and no saturation the mean is exact, from second moments; otherwise it is over rollouts.
+PyTorch differentiates one Riccati step, for many steps at once, and the chain rule carries dP back.
 
 A stationary policy is charged its own cost to go at the episode's end: that is the cost for which
 it is optimal.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
 from task_explore.control import lqr
-from task_explore.models.dynamics import covariance_root
+from task_explore.models.dynamics import Dynamics, covariance_root, predict
+from task_explore.models.rollout import FARTHEST, antithetic_noise, rollout
 from task_explore.records import Array
-from task_explore.task.quadratic import affine_basis, quadratic_cost
+from task_explore.task.quadratic import QuadraticCost, affine_basis
 from task_explore.task.task import Task
 
 # Blocks of steps and of entries of A that stay in the processor's cache.
 _VALUES_AT_ONCE, _MOVES_AT_ONCE = 250_000, 64
+_ROLLOUTS, _POOLED = 64, 1024  # episodes; and the most of their steps that one gain is judged on
 
 
-class _Loop(NamedTuple):
-    """The served policy, step by step. Under a stationary one, the last step repeats for ever."""
+class _Visits(NamedTuple):
+    """Where each gain is used. A mean of a square over the visits is its sum over the columns."""
 
-    joined: Array  # (steps, n_z, n_y): Z
-    next_values: Array  # (steps, n_y, n_y): P
-    moments: Array  # (counted, n_y, n_y): X, for the leading steps that lie in the episode
-    discount: float = 1.0
+    points: Array  # (steps, n_y, columns): y
+    free: Array  # (steps, n_u, columns): whether the input is inside its limits
+    features: Array  # (steps, delay, n_phi, columns): phi along the prediction
 
 
-def lqr_hessian_root(task: Task, matrix: Array, noise: Array) -> Array:
+def lqr_hessian_root(cost: QuadraticCost, fitted: Dynamics, rng: np.random.Generator) -> Array:
     """(n_learned * n_phi, rank): Hs is this times its transpose, for the policy that is served."""
-    dynamics = lqr.transition(task, matrix)
-    endless = task.serve == "stationary"
-    joined, values, moments, discount = (_endless if endless else _episodic)(task, dynamics, noise)
-    if not (np.abs(moments).max() < 1e100 and np.abs(values).max() < 1e100):
+    task, matrix, endless = cost.task, fitted.matrix, cost.task.serve == "stationary"
+    n_x, n_u = len(task.states), len(task.inputs)
+    dynamics, n_y = lqr.transition(task, matrix), n_x + 1
+    gains, values, discount = _served_gains(cost, dynamics)
+    visits = _visits(task, fitted, dynamics, gains, rng)
+    if not (np.abs(visits.points).max(initial=0) < 1e50 and np.abs(values).max() < 1e100):
         return np.zeros((matrix.size, 0))
-    dynamics, moves = np.sqrt(discount) * dynamics, np.sqrt(discount) * _moves(task)
-    n_x, n_y, n_u = len(task.states), len(dynamics), len(task.inputs)
+    # How an error in each row of A, made at each step of the prediction, moves y.
+    carried = np.empty((fitted.delay, n_y, len(matrix)))
+    for step in reversed(range(fitted.delay)):
+        later = carried[step + 1 : step + 2]
+        carried[step] = (
+            dynamics[:, :n_y] @ later[0] if len(later) else np.eye(n_y)[:, task.learned_rows]
+        )
+    dynamics, moves, joined = (
+        np.sqrt(discount) * dynamics,
+        np.sqrt(discount) * _moves(task),
+        lqr.closing(gains),
+    )
     closed, steering = dynamics @ joined, dynamics[:, n_y:]
-    curvatures = quadratic_cost(task).weights[n_x:, n_x:] + steering.T @ values @ steering
-    # dK' S dK = T' S^-1 T for the input rows T of the step's derivative.
-    left = np.linalg.pinv(covariance_root(curvatures[: len(moments)]))
-    right = covariance_root(moments)
+    curvatures = (cost.weights[n_x:, n_x:] + steering.T @ values @ steering)[: len(visits.points)]
+    roots = covariance_root(curvatures).swapaxes(1, 2)
+    inverse = np.linalg.pinv(roots)
+    # dK = -S^-1 T for the input rows T of the step's derivative.
+    left = -inverse @ inverse.swapaxes(1, 2)
 
     # The moves lie on the middle axis, so that a product on either side is one matrix product.
     groups = np.array_split(moves, -(-len(moves) // _MOVES_AT_ONCE))
@@ -54,7 +71,7 @@ def lqr_hessian_root(task: Task, matrix: Array, noise: Array) -> Array:
     block = max(1, _VALUES_AT_ONCE // groups[0].size)
     hessian = np.zeros((matrix.size, matrix.size))
     for end in range(len(values), 0, -block):
-        steps, weighted = slice(max(end - block, 0), end), []
+        steps, shifts = slice(max(end - block, 0), end), []
         derivatives = _step_derivatives(dynamics, groups, values[steps], joined[steps])
         for changes, value_change in zip(derivatives, value_changes, strict=True):
             for step, change in zip(range(end - 1, -1, -1), changes[::-1], strict=False):
@@ -64,9 +81,17 @@ def lqr_hessian_root(task: Task, matrix: Array, noise: Array) -> Array:
                 value_change[:] = _left(joined[step].T, change)
             count, width = len(left[steps]), changes.shape[2]
             rows = left[steps] @ changes[:count, n_y:].reshape(count, n_u, width * n_y)
-            rows = rows.reshape(count, n_u * width, n_y) @ right[steps]
-            weighted.append(rows.reshape(-1, width, n_y).swapaxes(0, 1))
-        flat = np.concatenate(weighted).reshape(matrix.size, -1)
+            rows = rows.reshape(count, n_u * width, n_y) @ visits.points[steps]
+            shifts.append(rows.reshape(count, n_u, width, rows.shape[-1]))
+        du = np.concatenate(shifts, axis=2)
+        if fitted.delay:
+            pulls = gains[steps][:count, None] @ carried
+            du += np.einsum(
+                "skui,skjc->suijc", pulls, visits.features[steps], optimize=True
+            ).reshape(du.shape)
+        du *= visits.free[steps, :, None]
+        weighted = roots[steps] @ du.reshape(count, n_u, matrix.size * du.shape[-1])
+        flat = weighted.reshape(-1, *du.shape[2:]).swapaxes(0, 1).reshape(matrix.size, -1)
         hessian += flat @ flat.T
     return _root(2 * hessian) if np.isfinite(hessian).all() else hessian[:, :0]
 
@@ -80,26 +105,63 @@ def _moves(task: Task) -> Array:
     return moves.reshape(-1, *moves.shape[2:])
 
 
-def _episodic(task: Task, dynamics: Array, noise: Array) -> _Loop:
-    gains, values = lqr.finite_horizon(dynamics, lqr.step_costs(task))
-    joined = lqr.closing(gains)
-    return _Loop(joined, values, lqr.second_moments(task, dynamics @ joined, noise))
-
-
-def _endless(task: Task, dynamics: Array, noise: Array) -> _Loop:
-    held = lqr.stationary(task, dynamics)
-    if not quadratic_cost(task).moves:
-        joined = lqr.closing(held.gain[None])
-        moments = lqr.second_moments(task, np.repeat(dynamics @ joined, task.horizon, 0), noise)
-        return _Loop(joined, held.value[None], moments.sum(axis=0, keepdims=True), held.discount)
+def _served_gains(cost: QuadraticCost, dynamics: Array) -> tuple[Array, Array, float]:
+    """K and the next step's P, step by step, and the discount. A stationary last step repeats."""
+    task = cost.task
+    if task.serve != "stationary":
+        return *lqr.finite_horizon(dynamics, lqr.step_costs(cost)), 1.0
+    held = lqr.stationary(cost, dynamics)
+    if not cost.moves:
+        return held.gain[None], held.value[None], held.discount
     # The reference moves for as far past the episode as the policy looks ahead, then holds.
     steps = task.horizon + len(held.preview)
-    held = lqr.stationary(task, dynamics, steps * task.dt)
-    costs = lqr.step_costs(task, steps=steps)
+    held = lqr.stationary(cost, dynamics, steps * task.dt)
+    costs = lqr.step_costs(cost, steps=steps)
     gains, values = lqr.finite_horizon(np.sqrt(held.discount) * dynamics, costs, held.value)
-    joined = lqr.closing(np.vstack([gains, [held.gain]]))
-    moments = lqr.second_moments(task, dynamics @ joined[: task.horizon], noise)
-    return _Loop(joined, np.vstack([values, [held.value]]), moments, held.discount)
+    return np.vstack([gains, [held.gain]]), np.vstack([values, [held.value]]), held.discount
+
+
+def _visits(
+    task: Task, fitted: Dynamics, dynamics: Array, gains: Array, rng: np.random.Generator
+) -> _Visits:
+    """For the leading gains that an episode uses."""
+    limited = task.rate_limits or np.isfinite(task.input_bounds).any()
+    if fitted.delay or limited:
+        sampled = _sampled_visits(task, fitted, gains, rng)
+        if fitted.delay or not sampled.free.all():
+            return sampled
+    used = gains[np.minimum(np.arange(task.horizon), len(gains) - 1)]
+    moments = lqr.second_moments(task, dynamics @ lqr.closing(used), fitted.noise)
+    moments = moments.sum(axis=0, keepdims=True) if len(gains) == 1 else moments
+    points = covariance_root(moments) if np.isfinite(moments).all() else moments
+    return _Visits(points, np.ones((len(points), 1, 1)), np.zeros(0))
+
+
+def _sampled_visits(
+    task: Task, fitted: Dynamics, gains: Array, rng: np.random.Generator
+) -> _Visits:
+    advance, delay, seen = partial(predict, task, fitted), fitted.delay, []
+
+    def law(x: Array, step: int, sent: list[Array]) -> Array:
+        ahead = rollout(task, advance, x, np.array(sent[-1 - delay :])[1:])
+        y = np.insert(ahead.states[-1], x.shape[-1], 1.0, axis=-1)
+        u = y @ gains[min(step + delay, len(gains) - 1)].T
+        free = (u == task.limit_input(u, sent[-1])) & (y != FARTHEST).all(axis=1, keepdims=True)
+        seen.append((y, free, task.phi(ahead.states[:-1], ahead.acting)))
+        return u
+
+    noise = antithetic_noise(fitted.noise, rng, task.horizon, _ROLLOUTS // 2)
+    rollout(task, advance, np.tile(task.start_state, (_ROLLOUTS, 1)), law, delay=delay, noise=noise)
+    parts, share = [np.array(part).swapaxes(-1, -2) for part in zip(*seen, strict=True)], _ROLLOUTS
+    if len(gains) == 1:  # one gain serves every step, so the steps become more columns
+        share = int(np.clip(_POOLED // task.horizon, 2, _ROLLOUTS))
+        parts = [np.concatenate(part[..., :share], axis=-1)[None] for part in parts]
+    else:  # the input sent at a step uses the gain of the step at which it acts
+        parts = [
+            np.concatenate([np.zeros((delay, *part.shape[1:])), part])[: len(gains)]
+            for part in parts
+        ]
+    return _Visits(parts[0] / np.sqrt(share), parts[1], parts[2] / np.sqrt(share))
 
 
 def _step_derivatives(

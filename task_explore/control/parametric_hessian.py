@@ -2,12 +2,17 @@
 
 Derivatives along each episode's path miss the curvature that jumps and narrow features add.
 Where a task has those, differences with wide steps on common noise take their place.
+
+With a delay, A moves in the plant and not in the predictor. That counts the part of a wrong
+prediction which a change of the parameters could mimic.
 """
 
 import numpy as np
 
 from task_explore.control.rollouts import Rollouts, episode_work
+from task_explore.control.search import parameter_range
 from task_explore.control.torch_rollouts import cost_gradients
+from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array
 from task_explore.task.task import Task
 
@@ -19,15 +24,14 @@ _BEND = 0.15  # of the cost: how far from linear a move of A may take it
 
 def parametric_hessian_root(
     task: Task,
-    matrix: Array,
-    noise: Array,
+    dynamics: Dynamics,
     parameters: Array,
     rng: np.random.Generator,
     effort: float,
 ) -> Array:
     """(n_learned * n_phi, rank): Hs is this times its transpose. `effort` is roughly seconds."""
-    episodes = effort / episode_work(task)
-    probes = Rollouts(task, matrix, noise, rng, min(0.003 * episodes / len(parameters), 4096))
+    matrix, episodes = dynamics.matrix, effort / episode_work(task, dynamics.delay)
+    probes = Rollouts(task, dynamics, rng, min(0.003 * episodes / len(parameters), 4096))
     steps = _parameter_steps(probes, parameters)
     if not len(steps):
         return np.zeros((matrix.size, 0))
@@ -35,7 +39,7 @@ def parametric_hessian_root(
     affordable = by_differences >= 2
 
     def few(count: float) -> Rollouts:
-        return Rollouts(task, matrix, noise, rng, count)
+        return Rollouts(task, dynamics, rng, count)
 
     root = None
     with np.errstate(all="ignore"):
@@ -49,7 +53,7 @@ def parametric_hessian_root(
                 root = np.hstack(halves) / np.sqrt(len(halves))
         if root is None:
             episodes = min(episodes, episodes / by_differences * 8192)
-            root = _by_differences(probes, noise, parameters, steps, rng, episodes)
+            root = _by_differences(probes, parameters, steps, rng, episodes)
     return root if np.abs(root).max(initial=0) < 1e100 else root[:, :0]
 
 
@@ -75,7 +79,7 @@ def _rises(rollouts: Rollouts, parameters: Array, steps: Array) -> Array:
 
 def _sized(rollouts: Rollouts, parameters: Array, steps: Array) -> Array:
     """Each step as narrow as sampling error allows, for width is bias. A flat one is dropped."""
-    low, high = rollouts.task.parameter_bounds
+    low, high = parameter_range(rollouts.task, parameters)
     costs = rollouts.costs(parameters)
     least, most = 2 * np.array(_RISES) * max(abs(costs.mean()), costs.std(), 1e-300)
     for _ in range(6):
@@ -89,7 +93,7 @@ def _sized(rollouts: Rollouts, parameters: Array, steps: Array) -> Array:
 
 def _parameter_steps(rollouts: Rollouts, parameters: Array) -> Array:
     """(n, n_k): a wide step in each parameter that acts, and that no bound holds."""
-    low, high = rollouts.task.parameter_bounds
+    low, high = parameter_range(rollouts.task, parameters)
     free = np.minimum(parameters - low, high - parameters) > 2e-3 * (high - low)
     steps = np.diag(np.minimum(0.02 * (high - low), 0.1 * np.abs(parameters) + 2e-3 * (high - low)))
     return _sized(rollouts, parameters, steps[free]) if free.any() else steps[free]
@@ -127,16 +131,15 @@ def _curvature(rollouts: Rollouts, parameters: Array, steps: Array) -> Array:
 
 def _by_differences(
     probes: Rollouts,
-    noise: Array,
     parameters: Array,
     steps: Array,
     rng: np.random.Generator,
     episodes: float,
 ) -> Array:
-    task, matrix = probes.task, probes.matrix
+    task, dynamics, matrix = probes.task, probes.dynamics, probes.dynamics.matrix
 
     def sample(share: float, cases: int) -> Rollouts:
-        return Rollouts(task, matrix, noise, rng, min(share * episodes / cases, 32768))
+        return Rollouts(task, dynamics, rng, min(share * episodes / cases, 32768))
 
     # Steps along the valley's own axes keep its flat floor from drowning in its steep walls.
     curvature = _curvature(sample(0.07, 2 * len(steps) ** 2), parameters, steps)
@@ -150,7 +153,7 @@ def _by_differences(
     if not len(directions):
         return np.zeros((matrix.size, 0))
     motion = np.sqrt(np.mean(np.diff(states, axis=1) ** 2, axis=(0, 1)))
-    units = np.maximum(np.sqrt(np.diag(noise)), 5e-3 * motion + 1e-12)[task.learned_rows]
+    units = np.maximum(np.sqrt(np.diag(dynamics.noise)), 5e-3 * motion + 1e-12)[task.learned_rows]
 
     few, many = sample(0.02, 2 * matrix.size), sample(0.7, 4 * len(steps) * matrix.size)
     level = few.mean_costs(parameters)[0]

@@ -1,75 +1,116 @@
-"""Monte Carlo episodes of a parametric policy on a model, with common, antithetic noise."""
+"""Monte Carlo episodes of a parametric policy on a model, with common, antithetic noise.
+
+This is `models/rollout.py` compiled, with `Policy`'s predictor for a delay.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from task_explore.control.stability import plausible_matrices
+from task_explore.control.soft_limits import penalised, soft_limits
 from task_explore.models.compiled import advance_lanes, limit_lanes
-from task_explore.models.dynamics import Dynamics, covariance_root
+from task_explore.models.dynamics import Dynamics, covariance_root, plausible_matrices
 from task_explore.models.rollout import FARTHEST
 from task_explore.records import Array
 from task_explore.task.kernels import call, compiled, kernels
 from task_explore.task.task import Task
 
-LANES = 16
+LANES = 16  # episodes that run abreast, in one block
 HIGHEST_COST = 1e100
 
 
+class _Setting(NamedTuple):
+    step_kernels: tuple[int, int]
+    law_kernel: int
+    cost_kernel: int
+    dt: float
+    delay: int
+    start: Array  # (n_x + n_u,): the state, then trim
+    input_bounds: Array
+    max_change: Array
+    soft_limits: Array  # (3, n_x)
+    believed: Array  # (n_x, n_basis, LANES): what the predictor goes by
+    errors: Array  # (blocks or fewer, n_x, n_basis, LANES)
+    noise: Array  # (blocks, steps, n_x, LANES)
+    sensor_noise: Array  # the same, or no blocks
+
+
 @compiled
-def _run(
-    addresses: tuple[int, int, int, int],
-    matrices: Array,
-    extras: Array,
-    start: Array,
-    limits: tuple[Array, Array],
-    dt: float,
-    noise: Array,
-    errors: Array,
-    visited: Array,
-) -> Array:
-    policy_kernel, cost_kernel = addresses[2:]
-    blocks, steps, n_x, _ = noise.shape
-    n_z, n_basis = len(start), matrices.shape[2]
-    costs = np.zeros((max(len(matrices), len(extras)), blocks * LANES))
+def _copy(source: Array, out: Array, first: int) -> None:
+    for i in range(len(source)):
+        for lane in range(LANES):
+            out[first + i, lane] = source[i, lane]
+
+
+@compiled
+def _run(setting: _Setting, matrices: Array, extras: Array, visited: Array) -> Array:
+    """(2, cases, episodes): the cost and the worst breach. `visited` gets (x, acting input)."""
+    start, noise, delay, soft = setting.start, setting.noise, setting.delay, setting.soft_limits
+    low, high, room = soft[0], soft[1], soft[2]
+    sensors, errors, stepper = setting.sensor_noise, setting.errors, setting.step_kernels
+    (blocks, steps, n_x, _), n_z, n_basis = noise.shape, len(start), matrices.shape[2]
+    out = np.zeros((2, max(len(matrices), len(extras)), blocks * LANES))
     point, extra = np.empty((n_z, LANES)), np.empty((extras.shape[1], LANES))
-    basis, cost = np.empty((n_basis, LANES)), np.empty(LANES)
-    inputs, previous = point[n_x:], np.empty((n_z - n_x, LANES))
-    drawn = np.empty((n_x, n_basis, LANES))
-    for case in range(len(costs)):
+    basis, cost, still = np.empty((n_basis, LANES)), np.empty(LANES), np.zeros((n_x, LANES))
+    drawn, under_way = np.empty((n_x, n_basis, LANES)), np.empty((delay, n_z - n_x, LANES))
+    states, inputs, previous = point[:n_x], point[n_x:], np.empty((n_z - n_x, LANES))
+    direct = not (delay or len(sensors))
+    seen = point if direct else np.empty((n_z, LANES))
+    limited = np.flatnonzero((low > -np.inf) | (high < np.inf))
+    for case in range(out.shape[1]):
         matrix = matrices[case % len(matrices)]
         for i in range(len(extra)):
             extra[i] = extras[case % len(extras), i]
         for block in range(blocks):
-            error = errors[block % len(errors)]
+            error, first = errors[block % len(errors)], block * LANES
             for i in range(n_x):
                 for j in range(n_basis):
                     for lane in range(LANES):
                         drawn[i, j, lane] = matrix[i, j] + error[i, j, lane]
             for i in range(n_z):
                 point[i] = start[i]
-            for i in range(n_z - n_x):
-                previous[i] = start[n_x + i]
+            _copy(inputs, previous, 0)
+            for ahead in range(delay):
+                _copy(inputs, under_way[ahead], 0)
             for step in range(steps):
-                extra[0] = step * dt
-                call(policy_kernel, LANES, point, extra, inputs)
-                limit_lanes(inputs, previous, limits[0], limits[1])
-                call(cost_kernel, LANES, point, extra, cost)
+                if not direct:
+                    for i in range(n_x):
+                        for lane in range(LANES):
+                            misread = sensors[block, step, i, lane] if len(sensors) else 0.0
+                            seen[i, lane] = states[i, lane] + misread
+                    for ahead in range(delay):
+                        _copy(under_way[(step + ahead) % delay], seen, n_x)
+                        advance_lanes(stepper, setting.believed, seen, basis, still)
+                extra[0] = (step + delay) * setting.dt
+                call(setting.law_kernel, LANES, seen, extra, inputs)
+                limit_lanes(inputs, previous, setting.input_bounds, setting.max_change)
+                if delay:
+                    extra[0] = step * setting.dt
+                call(setting.cost_kernel, LANES, point, extra, cost)
                 for lane in range(LANES):
                     bounded = cost[lane] if abs(cost[lane]) < HIGHEST_COST else HIGHEST_COST
-                    costs[case, block * LANES + lane] += bounded
+                    out[0, case, first + lane] += bounded
+                if delay:
+                    _copy(under_way[step % delay], inputs, 0)
+                    _copy(previous, under_way[step % delay], 0)
                 if len(visited):
                     for i in range(n_z):
                         for lane in range(LANES):
-                            visited[block * LANES + lane, step, i] = point[i, lane]
-                advance_lanes(addresses[:2], drawn, point, basis, noise[block, step])
-    return costs
+                            visited[first + lane, step, i] = point[i, lane]
+                advance_lanes(stepper, drawn, point, basis, noise[block, step])
+                for i in limited:
+                    for lane in range(LANES):
+                        beyond = max(low[i] - point[i, lane], point[i, lane] - high[i]) / room[i]
+                        out[1, case, first + lane] = max(out[1, case, first + lane], beyond)
+    return out
 
 
-def episode_work(task: Task) -> float:
+def episode_work(task: Task, delay: int = 0) -> float:
     """Roughly the seconds that one simulated episode takes.
 
     Effort is budgeted by this count and never by a clock, so results repeat on any machine.
     """
-    return task.horizon * kernels(task).step_nanoseconds * 1e-9
+    return task.horizon * kernels(task).step_nanoseconds * (1 + 0.7 * delay) * 1e-9
 
 
 def model_errors(task: Task, dynamics: Dynamics, rng: np.random.Generator, blocks: int) -> Array:
@@ -80,41 +121,66 @@ def model_errors(task: Task, dynamics: Dynamics, rng: np.random.Generator, block
 
 
 class Rollouts:
-    """A fixed set of noise sequences, on which any policy and model can be tried.
+    """A fixed set of noise sequences, on which any parameters and any A can be tried.
 
-    With `errors` from `model_errors`, each episode also has its own error in A.
+    With `errors` from `model_errors`, each episode also has its own error in A. The predictor
+    for a delay keeps to the A that is `believed`, by default the model's.
     """
 
     def __init__(
         self,
         task: Task,
-        matrix: Array,
-        noise: Array,
+        dynamics: Dynamics,
         rng: np.random.Generator,
         count: float,
         steps: int | None = None,
         errors: Array | None = None,
+        believed: Array | None = None,
     ) -> None:
-        self.task, self.matrix = task, matrix
-        if errors is None:
-            errors = np.zeros((1, len(task.states), len(task.basis), LANES))
-        self._errors = errors
-        shape = max(1, int(count) // LANES), steps or task.horizon, len(task.states), LANES // 2
-        half = covariance_root(noise) @ rng.standard_normal(shape)
-        # (blocks, steps, n_x, LANES); lanes 2i and 2i + 1 are opposites.
-        self.noise = np.stack([half, -half], axis=-1).reshape(*shape[:-1], LANES)
-        self.count = shape[0] * LANES
+        self.task, self.dynamics = task, dynamics
+        blocks, n_x = max(1, int(count) // LANES), len(task.states)
+        self.count = blocks * LANES
+
+        def antithetic(covariance: Array, blocks: int) -> Array:
+            """(blocks, steps, n_x, LANES); lanes 2i and 2i + 1 are opposites."""
+            shape = blocks, steps or task.horizon, n_x, LANES // 2
+            half = covariance_root(covariance) @ rng.standard_normal(shape)
+            return np.stack([half, -half], axis=-1).reshape(*shape[:-1], LANES)
+
+        self.noise = antithetic(dynamics.noise, blocks)
+        self.sensor_noise = self.noise[:0]
+        if dynamics.sensor_noise.any():
+            self.sensor_noise = antithetic(np.diag(dynamics.sensor_noise), blocks)
+        believed = believed if believed is not None and dynamics.delay else dynamics.matrix
+        self._setting = _Setting(
+            kernels(task).step(LANES),
+            *kernels(task).closed_loop(LANES),
+            task.dt,
+            dynamics.delay,
+            np.concatenate([task.start_state, task.trim_input]),
+            task.input_bounds,
+            task.max_change,
+            soft_limits(task),
+            np.repeat(task.basis_matrix(believed)[..., None], LANES, axis=-1),
+            np.zeros((1, n_x, len(task.basis), LANES)) if errors is None else errors,
+            self.noise,
+            self.sensor_noise,
+        )
 
     def costs(self, parameters: Array, matrices: Array | None = None) -> Array:
         """(cases, count). `parameters` and `matrices` each hold one case or all of them."""
-        return self._run(parameters, matrices, np.empty((0, 0, 0)))
+        return self._run(parameters, matrices)[0]
 
     def mean_costs(self, parameters: Array) -> Array:
         """(cases,)."""
         return self.costs(parameters).mean(axis=1)
 
+    def penalised_costs(self, parameters: Array) -> Array:
+        """(cases,): the mean costs, with the price of passing the state limits."""
+        return penalised(*self._run(parameters))
+
     def visited(self, parameters: Array) -> tuple[Array, Array]:
-        """The states (count, steps, n_x) and inputs (count, steps, n_u) under one policy."""
+        """The states (count, steps, n_x) and acting inputs (count, steps, n_u) of one policy."""
         n_x = len(self.task.states)
         points = np.empty((self.count, self.noise.shape[1], n_x + len(self.task.inputs)))
         self._run(parameters, None, points)
@@ -128,18 +194,13 @@ class Rollouts:
         lost = (sizes >= FARTHEST / 2).sum(axis=1)
         return np.where(lost, FARTHEST * lost, later / (earlier + 1e-9))
 
-    def _run(self, parameters: Array, matrices: Array | None, visited: Array) -> Array:
-        task = self.task
-        parameters = np.atleast_2d(parameters)
-        context = task.context(np.zeros(len(parameters)))
+    def _run(
+        self, parameters: Array, matrices: Array | None = None, visited: Array | None = None
+    ) -> Array:
+        task, parameters = self.task, np.atleast_2d(parameters)
         return _run(
-            kernels(task).step(LANES) + kernels(task).closed_loop(LANES),
-            task.basis_matrix(self.matrix[None] if matrices is None else matrices),
-            np.ascontiguousarray(np.hstack([context, parameters])),
-            np.concatenate([task.start_state, task.trim_input]),
-            (task.input_bounds, task.max_change),
-            task.dt,
-            self.noise,
-            self._errors,
-            visited,
+            self._setting,
+            task.basis_matrix(self.dynamics.matrix[None] if matrices is None else matrices),
+            np.ascontiguousarray(np.hstack([task.context(np.zeros(len(parameters))), parameters])),
+            np.empty((0, 0, 0)) if visited is None else visited,
         )

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from task_explore.exploration.affine_design import AffineSystem, best_design
 from task_explore.exploration.objectives import WEIGHTED_A, Aim, task_driven_weight
 from task_explore.exploration.pilot import Pilot
 from task_explore.model import Model, design_value
-from task_explore.models.dynamics import covariance_root, predict
+from task_explore.models.dynamics import covariance_root, predict, with_delay
+from task_explore.models.rollout import FARTHEST, antithetic_noise, rollout
 from task_explore.records import LARGEST_VALUE, Array, random_stream
 from task_explore.task.quadratic import affine_basis, is_affine
 
@@ -102,8 +104,9 @@ def affine_system(model: Model) -> AffineSystem:
     acting = np.eye(n_x + 1 + n_u, n_s + n_u)
     acting[n_x + 1 :] *= task.input_scale[:, None]
     acting[n_x + 1 :, n_x] = task.trim_input
-    transition = np.eye(n_s, n_s + n_u, n_u)
-    transition[: n_x + 1] = lqr.transition(task, model.matrix) @ acting
+    transition = with_delay(
+        lqr.transition(task, model.matrix) @ acting[:, : n_x + 1 + n_u], model.delay
+    )
     return AffineSystem(
         transition,
         affine_basis(task)[: len(task.features), lqr.extended_order(task)] @ acting,
@@ -150,15 +153,13 @@ def _found(model: Model, weight: Array, steps: int) -> Bound:
 
 def _simulated_gram(model: Model, pilot: Pilot, rng: np.random.Generator) -> Array:
     task = model.task
-    noise = rng.standard_normal((task.horizon, len(task.states)))
-    states, inputs = [task.start_state], [task.trim_input] * model.delay
-    for step, disturbance in enumerate(noise @ covariance_root(model.dynamics.noise).T):
-        inputs.append(pilot.act(states[step]))
-        with np.errstate(all="ignore"):
-            following = predict(task, model.dynamics, states[step], inputs[step]) + disturbance
-        if step + 1 == task.horizon or not np.abs(following).max() < LARGEST_VALUE**0.2:
-            break
-        states.append(following)
-    features = task.phi(states, inputs[: len(states)])
+
+    def law(x: Array, step: int, sent: list[Array]) -> Array:
+        return sent[-1] if FARTHEST in x else pilot.act(x)
+
+    advance = partial(predict, task, model.dynamics)
+    noise = antithetic_noise(model.dynamics.noise, rng, task.horizon, 1)[:, 0]
+    path = rollout(task, advance, task.start_state, law, delay=model.delay, noise=noise)
+    features = task.phi(path.states[:-1], path.acting)[(path.states[:-1] != FARTHEST).all(axis=1)]
     features = features[(np.abs(features) < LARGEST_VALUE).all(axis=1)]
     return features.T @ features

@@ -10,7 +10,7 @@ from task_explore.exploration.objectives import TASK_COST, Aim, criterion
 from task_explore.model import Model, planning_gram
 from task_explore.models.dynamics import covariance_root
 from task_explore.records import Array
-from task_explore.safety.room import Walls
+from task_explore.safety.constraints import SoftConstraints
 from task_explore.task.kernels import kernels
 from task_explore.task.task import Task
 
@@ -28,15 +28,15 @@ class Planner:
         model: Model,
         aim: Aim,
         pending: Array,
-        walls: Walls | None,
+        constraints: SoftConstraints | None,
         rng: np.random.Generator,
     ) -> None:
         task = self._task = model.task
         self._aim, self._rng, self._delay = aim, rng, model.delay
         self._gram = planning_gram(task, model.dynamics.gram)
-        self._problem = _problem(model, aim, walls, self._gram)
+        self._problem = _problem(model, aim, constraints, self._gram)
         self._none = np.empty((0, task.horizon + self._delay, len(task.inputs)))
-        self._stride, self._walled = 0.3, walls is not None
+        self._step_size, self._constrained = 0.3, constraints is not None
         self.plan = np.zeros(self._none.shape[1:])
         self.follow(pending)
 
@@ -50,7 +50,7 @@ class Planner:
         self._starts = 4 if hard or not task.basis.affine.all() else 2
         self._seeds = 48 if hard or not task.basis.affine.all() else 6
         self._opening = int(np.clip(5 * affordable, 8, 50 if hard else 15))
-        self._rivals = aim.samples or (min(8, affordable) if lanes > 1 else 0)
+        self._candidates = aim.samples or (min(8, affordable) if lanes > 1 else 0)
 
     def follow(self, pending: Array) -> None:
         """Set the inputs that were sent before the episode."""
@@ -63,32 +63,42 @@ class Planner:
         results = []
         for start in range(self._starts):
             plan = self.plan.copy()
-            rivals = smooth_plans(self._rng, self._seeds, *plan.shape)
-            if self._walled and start % 2:
+            candidates = smooth_plans(self._rng, self._seeds, *plan.shape)
+            if self._constrained and start % 2:
                 # Quick inputs go nowhere, so they can spend a budget that is large for the room.
-                rivals = np.diff(rivals, n=2, axis=1, prepend=np.zeros_like(rivals[:, :2]))
-            rivals[:, self._task.horizon :] = 0.0  # these would act after the episode
-            score, stride = shooting.improve(
-                self._problem, x, 0, plan, self._gram, energy, rivals, self._opening, 0.3
+                candidates = np.diff(
+                    candidates, n=2, axis=1, prepend=np.zeros_like(candidates[:, :2])
+                )
+            candidates[:, self._task.horizon :] = 0.0  # these would act after the episode
+            score, step_size = shooting.improve(
+                self._problem, x, 0, plan, self._gram, energy, candidates, self._opening, 0.3
             )
-            results.append((score, stride, plan))
-        _, self._stride, self.plan = min(results, key=lambda result: result[0])
+            results.append((score, step_size, plan))
+        _, self._step_size, self.plan = min(results, key=lambda result: result[0])
 
     def propose(self, x: Array, step: int, energy: float) -> Array:
         """The next input, in budget units."""
-        rivals, iterations = self._none, self._iterations
+        candidates, iterations = self._none, self._iterations
         if self._aim.samples:
             size = np.sqrt(energy / ((self._task.horizon - step) * self.plan.shape[1]))
-            spread = self._rng.standard_normal((self._rivals, *self.plan.shape))
-            rivals, iterations = self.plan + 0.5 * size * spread, 0
-        elif self._rivals:
-            rivals = self.plan + 0.3 * np.sqrt(energy / len(self.plan)) * smooth_plans(
-                self._rng, self._rivals, *self.plan.shape
+            spread = self._rng.standard_normal((self._candidates, *self.plan.shape))
+            candidates, iterations = self.plan + 0.5 * size * spread, 0
+        elif self._candidates:
+            candidates = self.plan + 0.3 * np.sqrt(energy / len(self.plan)) * smooth_plans(
+                self._rng, self._candidates, *self.plan.shape
             )
-        _, stride = shooting.improve(
-            self._problem, x, step, self.plan, self._gram, energy, rivals, iterations, self._stride
+        _, step_size = shooting.improve(
+            self._problem,
+            x,
+            step,
+            self.plan,
+            self._gram,
+            energy,
+            candidates,
+            iterations,
+            self._step_size,
         )
-        self._stride = max(stride, 0.02)  # noise moves the optimum at every step
+        self._step_size = max(step_size, 0.02)  # noise moves the optimum at every step
         return self.plan[step + self._delay]
 
     def record(self, x: Array | None, step: int, sent: Array) -> None:
@@ -129,21 +139,23 @@ def _home(task: Task) -> tuple[Array, Array]:
     return task.start_state, tolerance
 
 
-def _problem(model: Model, aim: Aim, walls: Walls | None, gram: Array) -> shooting.Problem:
+def _problem(
+    model: Model, aim: Aim, constraints: SoftConstraints | None, gram: Array
+) -> shooting.Problem:
     task, compiled = model.task, kernels(model.task)
     n_x, n_phi = len(task.states), len(task.features)
+    endless = np.full(n_x, np.inf)
+    low, high, size, box = (*(constraints or (-endless, endless, endless)), task.input_bounds)[:4]
     inputs = np.vstack(
         [
             task.trim_input,
             task.input_scale,
-            (task.input_bounds - task.trim_input) / task.input_scale,
+            (box - task.trim_input) / task.input_scale,
             task.max_change / task.input_scale,
         ]
     )
     seen = np.array([task.start_state] * 2) if model.reach is None else model.reach
     span = _FENCE * (seen[1] - seen[0]) + np.where(seen[1] > seen[0], 0.0, 1e6)
-    endless = np.full(n_x, np.inf)
-    low, high, size = walls or Walls(-endless, endless, endless)
     stiffness = _STIFFNESS / task.horizon / size**2
     span = np.maximum(span, np.where(np.isfinite(size), 20 * size, 0.0))
 

@@ -1,4 +1,4 @@
-"""The planner's compiled core: roll a plan out on a model, and improve it by gradient steps.
+"""The planner's compiled core: single shooting, by projected gradient descent with an adjoint.
 
 A plan holds budget units, (u - trim) / scale. Its row s acts at step s, so with a delay of d
 the first d rows were sent before the episode, and the input sent at step t is row t + d.
@@ -207,14 +207,14 @@ def improve(
     plan: Array,
     gram: Array,
     energy: float,
-    rivals: Array,
+    candidates: Array,
     iterations: int,
-    stride: float,
+    step_size: float,
 ) -> tuple[float, float]:
-    """Improve `plan` in place from state `x` at `step`; return its score and the next stride.
+    """Improve `plan` in place from state `x` at `step`; return its score and the next step size.
 
-    It takes the best of `plan` and `rivals` (n, rows, n_u), then projected gradient steps whose
-    length, `stride`, is a share of the root of the energy.
+    It takes the best of `plan` and `candidates` (n, rows, n_u), then projected gradient steps whose
+    length, `step_size`, is a share of the root of the energy.
     """
     (n_x, lanes), n_phi, n_u = problem.jitter.shape, len(gram), plan.shape[1]
     horizon, first = len(plan) - problem.delay, step + problem.delay
@@ -231,31 +231,31 @@ def improve(
     trial, moved, gradient = plan.copy(), plan.copy(), np.zeros(plan.shape)
     best, norm = np.inf, 0.0
     # The plan itself comes last, so its rollout is usually the one that the gradient needs.
-    for index in range(len(rivals) + 1 + iterations):
-        searching = index <= len(rivals)
+    for index in range(len(candidates) + 1 + iterations):
+        searching = index <= len(candidates)
         if not searching:
             if not norm > 0:
                 break
-            length = stride * np.sqrt(energy) / norm
+            length = step_size * np.sqrt(energy) / norm
             for row in range(first, len(plan)):
                 for i in range(n_u):
                     moved[row, i] = plan[row, i] - length * gradient[row, i]
-        source = rivals[index] if index < len(rivals) else moved
-        _project(problem.inputs, source, first, energy, index < len(rivals), trial)
+        source = candidates[index] if index < len(candidates) else moved
+        _project(problem.inputs, source, first, energy, index < len(candidates), trial)
         score, share = _evaluate(problem, work, x, step, trial, gram)
         better = score < best or index == 0
         if better:
             best = score
             _copy(trial, plan)
         if not searching:
-            stride = min(stride * 1.6, 4.0) if better else max(stride * 0.35, 1e-4)
-        if index < len(rivals) or index == len(rivals) + iterations:
+            step_size = min(step_size * 1.6, 4.0) if better else max(step_size * 0.35, 1e-4)
+        if index < len(candidates) or index == len(candidates) + iterations:
             continue
         if searching and not better:
             score, share = _evaluate(problem, work, x, step, plan, gram)
         if better or searching:
             norm = _gradient(problem, work, step, share, gradient)
-    return best, stride
+    return best, step_size
 
 
 @compiled

@@ -48,6 +48,18 @@ def linearise(task: Task, matrix: Array, x: Array, u: Array) -> Array:
     return task.basis_matrix(matrix) @ slopes
 
 
+def with_delay(slopes: Array, delay: int) -> Array:
+    """[A, B] over (x, the inputs under way, the input sent now), from that of x' = A x + B u.
+
+    The oldest input comes first, and is the one that acts.
+    """
+    n_x, n_u = len(slopes), slopes.shape[1] - len(slopes)
+    size = n_x + delay * n_u
+    joint = np.eye(size, size + n_u, k=n_u)  # each waiting input moves up one place
+    joint[:n_x] = np.pad(slopes, ((0, 0), (0, delay * n_u)))
+    return joint
+
+
 def covariance_root(covariance: Array) -> Array:
     """R with R R' = covariance (..., n, n), which may be singular or badly scaled."""
     deviation = np.sqrt(np.maximum(np.diagonal(covariance, axis1=-2, axis2=-1), 0.0))
@@ -62,3 +74,12 @@ def draw(dynamics: Dynamics, rng: np.random.Generator, count: int) -> Array:
     """`count` plausible matrices (count, n_learned, n_phi), each row drawn independently."""
     normal = rng.standard_normal((count, *dynamics.matrix.shape))
     return dynamics.matrix + np.einsum("ijk,cik->cij", covariance_root(dynamics.covariance), normal)
+
+
+def plausible_matrices(dynamics: Dynamics, rng: np.random.Generator, pairs: int) -> Array:
+    """(2 pairs, n_learned, n_phi): draws of A, each followed by its opposite.
+
+    Features that the data do not excite have no meaningful spread, and stay as they are.
+    """
+    errors = (draw(dynamics, rng, pairs) - dynamics.matrix) * dynamics.excited
+    return dynamics.matrix + np.stack([errors, -errors], axis=1).reshape(-1, *errors.shape[1:])

@@ -36,7 +36,7 @@ class QuadraticCost:
     """The step cost as z' C z. Time and goal move only the last row and column of C."""
 
     def __init__(self, task: TaskDefinition) -> None:
-        self._task = task
+        self.task = task
         point = task.state_symbols + task.input_symbols
         derivatives = gradient(task.cost_formula.expressions[0], point)
         self._gradient = Formulas(derivatives, point, task.context_symbols)
@@ -56,11 +56,11 @@ class QuadraticCost:
 
     def matrices(self, context: Array) -> Array:
         """(steps, n_z, n_z), for a context of (steps, 1 + n_goal)."""
-        n_x, size = len(self._task.states), len(self._origin) + 1
+        n_x, size = len(self.task.states), len(self._origin) + 1
         full = np.empty((len(context), size, size))
         full[:, :-1, :-1] = self.weights
         full[:, -1, :-1] = full[:, :-1, -1] = self.linear(context)
-        full[:, -1, -1] = self._task.step_cost(
+        full[:, -1, -1] = self.task.step_cost(
             self._origin[:n_x], self._origin[n_x:], context[:, 0], context[0, 1:]
         )
         return full

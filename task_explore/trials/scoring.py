@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from task_explore.analyst import assess
-from task_explore.control.costs import expected_cost, sampled_cost
-from task_explore.control.policy import ParametricPolicy, Policy
-from task_explore.control.rollouts import Rollouts, episode_work
-from task_explore.control.search import best_parameters
+from task_explore.control.costs import expected_cost
+from task_explore.control.design import controller_design
+from task_explore.control.policy import Policy
 from task_explore.errors import DataError
 from task_explore.model import Model, design_value
 from task_explore.models.dynamics import Dynamics
@@ -25,8 +24,7 @@ from task_explore.trials.run import Trial, episode_cost, serve
 
 SEED = 2**31 + 1  # of the scoring noise, apart from the seeds that trials are given
 REFERENCE_EPISODES = 100  # learned from, where no matrix A is the truth
-_SEARCH_EFFORT = 4.0  # roughly seconds, for the best parameters
-_SCORING_EFFORT = 0.1  # roughly seconds, for one policy's compiled episodes
+_SEARCH_EFFORT = 2.5  # times that for a served policy
 _SAMPLED_EPISODES, _PLANT_EPISODES, _VEHICLE_EPISODES = 4096, 512, 12
 
 
@@ -47,7 +45,15 @@ class Scorer:
         self.task, self.world = task, world
         self.truth = true_dynamics(task, world)  # None if no matrix A is the truth
         self._clean = not (world.jitter or world.dropped or world.sensor_noise.any())
-        self._compiled = self._clean and not (task.is_lqr or world.vehicle or world.delay)
+        self._delay = _whole_delay(world)
+
+    @property
+    def exact(self) -> bool:
+        """Whether scores come from a closed form, and so cost nothing to keep up during a run."""
+        task, simple = self.task, self.quick and not self._delay
+        return simple and not (
+            task.parameters or task.rate_limits or np.isfinite(task.input_bounds).any()
+        )
 
     @property
     def quick(self) -> bool:
@@ -61,13 +67,13 @@ class Scorer:
         )
 
     def excess(self, model: Model) -> float:
-        """What an episode under the model's policy costs above one under the reference's."""
-        return self.cost(model.policy()) - self.best_cost
+        """What an episode under the model's law costs above the reference's, unfiltered."""
+        return self.cost(model.law()) - self.best_cost
 
     @cached_property
     def best_cost(self) -> float:
         """The true cost of the reference's policy."""
-        cost = self.cost(self.reference.policy())
+        cost = self.cost(self.reference.law())
         if not math.isfinite(cost):
             raise DataError(
                 f"{self.world.origin}: even the best policy found diverges in this world, so "
@@ -82,63 +88,34 @@ class Scorer:
         Where the world's own equations can be searched, its parameters are the best for those.
         """
         model = self._long_run() if self.truth is None else assess(self.task, self.truth, SEED)
-        if not self._compiled:
+        if not (self.task.parameters and self._clean and self._delay == 0):
             return model
-        task, rng = self._true_task, random_stream(SEED, "reference", 0)
-        found = best_parameters(task, self._true_dynamics, rng, _SEARCH_EFFORT)
-        rivals = model, replace(model, parameters=found)
-        return min(rivals, key=lambda rival: self.cost(rival.policy()))
+        rng = random_stream(SEED, "reference", 0)
+        found = controller_design(self._true_task).optimise(self._in_itself, rng, _SEARCH_EFFORT)
+        candidates = model, replace(model, parameters=found)
+        return min(candidates, key=lambda candidate: self.cost(candidate.law()))
 
     def cost(self, policy: Policy) -> float:
         """The true expected cost of an episode under `policy`, as the task serves it."""
-        task, world, delay = self.task, self.world, _whole_delay(self.world)
-        if delay is None or world.dropped:
+        if self._delay is None or self.world.dropped:
             cost = self._cost_on_plants(policy)
-        elif self._compiled and isinstance(policy, ParametricPolicy) and not policy.dynamics.delay:
-            cost = float(self._episodes.mean_costs(policy.parameters)[0])
-        elif self.truth is not None and self.quick:
-            cost = expected_cost(task, self.truth, policy, SEED, _SAMPLED_EPISODES)
+        elif self.truth is None:
+            cost = expected_cost(self._true_task, self._in_itself, policy, SEED, _SAMPLED_EPISODES)
         else:
-            rng = random_stream(SEED, "score", 0)
-            cost = sampled_cost(
-                task,
-                policy,
-                world.next_state,
-                world.noise,
-                delay,
-                rng,
-                _SAMPLED_EPISODES,
-                world.sensor_noise,
-            )
+            cost = expected_cost(self.task, self.truth, policy, SEED, _SAMPLED_EPISODES)
         return cost if cost < 1e50 else math.inf
-
-    @cached_property
-    def _episodes(self) -> Rollouts:
-        task = self._true_task
-        room = 4e6 / (task.horizon * len(task.states))  # 32 MB of noise
-        count = min(_SCORING_EFFORT / episode_work(task), room)
-        return Rollouts(
-            task,
-            self._true_dynamics.matrix,
-            self.world.noise,
-            random_stream(SEED, "score", 0),
-            count,
-        )
 
     @cached_property
     def _true_task(self) -> Task:
         return self.task.with_dynamics(self.world.next_state)
 
     @property
-    def _true_dynamics(self) -> Dynamics:
-        return _certain(np.eye(len(self.task.states)), self.world)
+    def _in_itself(self) -> Dynamics:
+        """The world as a model of `_true_task`."""
+        return _certain(np.eye(len(self.task.states)), self.world, self._delay or 0)
 
     def __getstate__(self) -> dict[str, object]:
-        return {
-            key: value
-            for key, value in vars(self).items()
-            if key not in ("_episodes", "_true_task")
-        }
+        return {key: value for key, value in vars(self).items() if key != "_true_task"}
 
     def _cost_on_plants(self, policy: Policy) -> float:
         task, world = self.task, self.world

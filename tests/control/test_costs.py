@@ -1,13 +1,11 @@
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
 
 from task_explore.control.costs import expected_cost, sampled_cost
-from task_explore.control.policy import LqrPolicy, ParametricPolicy
+from task_explore.control.design import controller_design
 from task_explore.estimation.estimator import Estimator
-from task_explore.models.dynamics import predict
 from task_explore.task.task import parse_task
 
 TEXT = """
@@ -27,16 +25,17 @@ def make(text, noise=0.0, delay=0, matrix=(1.1, 0.5, 0.2)):
     task = parse_task(text)
     given = {"matrix": np.array([matrix]), "noise": np.array([[noise]]), "delay": delay}
     dynamics = replace(Estimator(task).fit(), **given)
-    if task.is_lqr:
-        return task, dynamics, LqrPolicy(task, dynamics)
-    return task, dynamics, ParametricPolicy(task, dynamics, np.array([0.8]))
+    return (
+        task,
+        dynamics,
+        controller_design(task).policy(dynamics, np.full(len(task.parameters), 0.8)),
+    )
 
 
 @pytest.mark.parametrize("extra", ["", "serve: stationary", LAW])
 def test_the_expected_cost_is_the_mean_of_sampled_episodes(extra):
     task, dynamics, policy = make(TEXT + extra, noise=2.0)
-    advance, rng = partial(predict, task, dynamics), np.random.default_rng(1)
-    sampled = sampled_cost(task, policy, advance, dynamics.noise, 0, rng, 40_000)
+    sampled = sampled_cost(task, dynamics, policy, np.random.default_rng(1), 40_000)
     assert expected_cost(task, dynamics, policy, rollouts=8192) == pytest.approx(sampled, rel=0.02)
 
 

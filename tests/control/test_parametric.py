@@ -1,16 +1,20 @@
 """The search and the Hessian for parametric policies, against LQR and against brute force."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 from task_explore.analyst import assess
 from task_explore.control import parametric_hessian
+from task_explore.control.designs.parametric import ParametricPolicy
 from task_explore.control.parametric_hessian import parametric_hessian_root
 from task_explore.control.rollouts import Rollouts, model_errors
 from task_explore.control.search import best_parameters
 from task_explore.control.torch_rollouts import cost_gradients
+from task_explore.models.dynamics import next_state
+from task_explore.models.rollout import rollout, step_costs
 from task_explore.plants.world import load_world, parse_world
 from task_explore.task.task import load_task, parse_task
 from task_explore.trials.scoring import true_dynamics
@@ -63,25 +67,43 @@ def car():
     return task, true_dynamics(task, load_world(task))
 
 
-def test_rollouts_match_a_plain_loop_with_model_errors_and_limits(spring):
-    task, dynamics, parameters = spring
-    doubtful = replace(dynamics, covariance=1e-4 * np.eye(4)[None])
-    errors = model_errors(task, doubtful, rng(), 1)
-    rollouts = Rollouts(task, dynamics.matrix, dynamics.noise, rng(), 16, errors=errors)
-    expected = np.zeros(16)
-    for lane in range(16):
-        x, matrix = task.start_state, dynamics.matrix + errors[0, 1:, :4, lane]
-        for step in range(task.horizon):
-            u = np.clip([-3 * parameters @ x], -3, 3)
-            expected[lane] += task.step_cost(x, u)
-            x = np.r_[x[0] + 0.1 * x[1], matrix @ task.phi(x, u)] + rollouts.noise[0, step, :, lane]
+@pytest.mark.parametrize("delay, sensor_noise", [(0, 0), (0, 0.01), (1, 0), (3, 0.01)])
+def test_compiled_rollouts_match_the_reference(spring, delay, sensor_noise):
+    task = parse_task(
+        SPRING.replace("-kp*p", "sin(9*t) - kp*p").replace("cost: ", "cost: t*u + ")
+        + "rate_limits: {u: 15}"
+    )
+    dynamics = replace(
+        spring[1],
+        covariance=1e-4 * np.eye(4)[None],
+        delay=delay,
+        sensor_noise=np.full(2, sensor_noise),
+    )
+    errors, policy = (
+        model_errors(task, dynamics, rng(), 1),
+        ParametricPolicy(task, dynamics, 3 * spring[2]),
+    )
+    rollouts = Rollouts(task, dynamics, rng(), 16, errors=errors)
+    path = rollout(
+        task,
+        partial(next_state, task, dynamics.matrix + errors[0, 1:, :4].transpose(2, 0, 1)),
+        np.tile(task.start_state, (16, 1)),
+        lambda x, step, sent: policy(x, step, history=sent),
+        delay=delay,
+        noise=rollouts.noise[0].swapaxes(1, 2),
+        sensor_noise=rollouts.sensor_noise[0].swapaxes(1, 2) if sensor_noise else None,
+    )
     assert np.abs(errors).max() > 0.01
-    assert rollouts.costs(3 * parameters)[0] == pytest.approx(expected)
+    assert np.abs(path.inputs).max() == 3
+    assert rollouts.costs(policy.parameters)[0] == pytest.approx(step_costs(task, path).sum(axis=0))
+    assert rollouts.visited(policy.parameters)[1] == pytest.approx(path.acting.swapaxes(0, 1))
 
 
-def test_pytorch_gradients_match_differences_of_the_compiled_rollouts(spring):
+@pytest.mark.parametrize("delay", [0, 2])
+def test_pytorch_gradients_match_differences_of_the_compiled_rollouts(spring, delay):
     task, dynamics, parameters = spring
-    rollouts, k = Rollouts(task, dynamics.matrix, dynamics.noise, rng(), 16), 1.3 * parameters
+    dynamics = replace(dynamics, delay=delay, sensor_noise=np.full(2, 1e-3 * delay))
+    rollouts, k = Rollouts(task, dynamics, rng(), 16), 1.3 * parameters
     in_k, in_a = cost_gradients(rollouts, k[None])
     steps, moves = 1e-6 * np.eye(2), 1e-6 * np.eye(4)[:, None]
     assert in_k[0] == pytest.approx(
@@ -106,8 +128,8 @@ def test_a_class_that_holds_lqr_gives_its_policy_and_its_hessian(rough, monkeypa
 def test_the_hessian_predicts_the_cost_of_a_wrong_model(spring, rough, monkeypatch):
     monkeypatch.setattr(parametric_hessian, "_is_rough", lambda task: rough)
     task, dynamics, parameters = spring
-    root = parametric_hessian_root(task, dynamics.matrix, dynamics.noise, parameters, rng(), 0.5)
-    judge = Rollouts(task, dynamics.matrix, dynamics.noise, rng(1), 20_000)
+    root = parametric_hessian_root(task, dynamics, parameters, rng(), 0.5)
+    judge = Rollouts(task, dynamics, rng(1), 20_000)
     error = np.array([[0.02, -0.03, 0.0, 0.02]])
     wrong = [replace(dynamics, matrix=dynamics.matrix + sign * error) for sign in (1, -1)]
     costs = judge.mean_costs(
@@ -119,7 +141,7 @@ def test_the_hessian_predicts_the_cost_of_a_wrong_model(spring, rough, monkeypat
 def test_differences_agree_with_pytorch_where_the_policy_makes_features_collinear(monkeypatch):
     task = parse_task(SPRING.replace("limits: {u: [-3, 3]}", ""))
     dynamics = truth(task, "dynamics: {p: p + 0.1*v, v: v + 0.2*u}\nnoise: {std: {v: 0.1}}")
-    arguments = task, dynamics.matrix, dynamics.noise, best_parameters(task, dynamics, rng(), 0.2)
+    arguments = task, dynamics, best_parameters(task, dynamics, rng(), 0.2)
     smooth = parametric_hessian_root(*arguments, rng(), 0.5)
     monkeypatch.setattr(parametric_hessian, "_is_rough", lambda task: True)
     rough = parametric_hessian_root(*arguments, rng(), 0.5)
@@ -129,7 +151,7 @@ def test_differences_agree_with_pytorch_where_the_policy_makes_features_collinea
 def test_the_search_finds_the_cars_global_optimum(car):
     task, dynamics = car
     found = [best_parameters(task, dynamics, rng(seed), 1.5) for seed in range(2)]
-    judge = Rollouts(task, dynamics.matrix, dynamics.noise, rng(9), 20_000)
+    judge = Rollouts(task, dynamics, rng(9), 20_000)
     best_known, *costs = judge.mean_costs(np.array([[1.56, 2.89, 8.0, 0.93], *found]))
     assert max(costs) < 1.002 * best_known
 
@@ -152,7 +174,7 @@ def test_the_search_leaves_a_near_valley_for_a_far_deeper_one(cost, best):
     )
     dynamics = truth(task, "dynamics: {a: 0.5*a + u, b: 0.5*b + v}\nnoise: {std: 0.05}")
     found = [best_parameters(task, dynamics, rng(seed), 1.5) for seed in range(3)]
-    judge = Rollouts(task, dynamics.matrix, dynamics.noise, rng(9), 4_000)
+    judge = Rollouts(task, dynamics, rng(9), 4_000)
     least, *costs = judge.mean_costs(np.array([best, *found]))
     assert max(costs) < 1.01 * least
 
@@ -164,7 +186,7 @@ def test_the_hessian_holds_where_the_policy_jumps():
         "policy: {parameters: {k: {start: 0, min: -3, max: 3}}, inputs: {u: -t*sign(x - k)}}"
     )
     dynamics = truth(task, "dynamics: {x: x + u}\nnoise: {std: 1}")
-    arguments = task, dynamics.matrix, dynamics.noise, np.zeros(1)
+    arguments = task, dynamics, np.zeros(1)
     sampled = [np.sum(parametric_hessian_root(*arguments, rng(s), 1.0)[2] ** 2) for s in range(8)]
     # A drift c moves the best threshold to -c, which costs 2 pdf(0) c^2 when there is none.
     assert np.mean(sampled) == pytest.approx(4 / np.sqrt(2 * np.pi), rel=0.2)
@@ -174,7 +196,7 @@ def test_the_hessian_holds_where_the_policy_jumps():
 def test_the_outer_product_has_rank_one_and_lies_along_the_curvature(spring):
     task, dynamics, parameters = spring
     other = parse_task(SPRING.replace("policy: {", "policy: {hessian: outer_product, "))
-    arguments = dynamics.matrix, dynamics.noise, parameters
+    arguments = dynamics, parameters
     gradient = parametric_hessian_root(other, *arguments, rng(), 0.3)
     span = np.linalg.qr(parametric_hessian_root(task, *arguments, rng(), 0.3))[0]
     assert gradient.shape == (4, 1)

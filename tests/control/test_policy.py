@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from task_explore.control import lqr
-from task_explore.control.policy import LqrPolicy, ParametricPolicy
+from task_explore.control.design import controller_design
 from task_explore.errors import DataError, UsageError
 from task_explore.estimation.estimator import Estimator
 from task_explore.models.dynamics import predict
@@ -27,7 +27,7 @@ LAW = "policy: {parameters: {k: 1}, inputs: {u: k*(g - p) - 3*v + 2}}\n"
 def make(text=TEXT, delay=0):
     task = parse_task(text)
     dynamics = replace(Estimator(task).fit(), matrix=np.array([[1, 0.1, -0.2]]), delay=delay)
-    return LqrPolicy(task, dynamics) if task.is_lqr else ParametricPolicy(task, dynamics, [4.0])
+    return controller_design(task).policy(dynamics, np.full(len(task.parameters), 4.0))
 
 
 def fly(policy, steps, call):
@@ -60,7 +60,7 @@ def test_batches_gains_and_single_states_agree():
 def test_the_stationary_policy_previews_a_moving_reference():
     policy = make(TEXT.replace("- g", "- g*sin(2*t)"))
     dynamics = lqr.transition(policy.task, policy.dynamics.matrix)
-    gains = lqr.finite_horizon(dynamics, lqr.step_costs(policy.task, steps=400)).gains
+    gains = lqr.finite_horizon(dynamics, lqr.step_costs(policy.cost, steps=400)).gains
     for step in (0, 5, 100):
         expected = gains[step] @ [0.3, 0.2, 1]
         np.testing.assert_allclose(policy([0.3, 0.2], time=step / 10), expected, atol=1e-3)

@@ -6,7 +6,7 @@ import pytest
 from task_explore.exploration.objectives import LINEAR, Aim
 from task_explore.exploration.planner import Planner
 from task_explore.learner import Learner
-from task_explore.safety.room import Walls
+from task_explore.safety.constraints import SoftConstraints
 from task_explore.task.task import parse_task
 
 TASK = """
@@ -24,7 +24,12 @@ fallback: {force: -2*p - 3*v}
 """
 DRIVEN_RESET = "robot: {reset: {mode: fallback, tolerance: 0.02}}"
 FAR = Aim(LINEAR, -np.diag([1.0, 0, 0, 0]))  # the sum of p^2, as large as can be
-WALLS = Walls(np.array([-1, -np.inf]), np.array([1, np.inf]), np.array([1, np.inf]))
+WALLS = SoftConstraints(
+    np.array([-1, -np.inf]),
+    np.array([1, np.inf]),
+    np.array([1, np.inf]),
+    np.array([[-np.inf], [np.inf]]),
+)
 
 
 def planned(aim=FAR, walls=None, text=TASK, pending=()):

@@ -165,7 +165,7 @@ def test_independent_features_raise_no_false_alarm(make, names):
     ],
 )
 def test_convex_costs_raise_no_false_alarm(make, cost):
-    assert make(cost=cost).is_lqr
+    assert make(cost=cost).design == "lqr"
 
 
 def test_no_slip_of_the_keyboard_gives_a_traceback():

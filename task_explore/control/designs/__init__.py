@@ -1,0 +1,1 @@
+"""One file for each controller design: see `control/design.py`."""
