@@ -49,7 +49,9 @@ setup(
         (f"share/{NAME}/examples/robots", glob("examples/robots/*.yaml")),
     ],
     install_requires=[
+        "cmaes>=0.11",
         "filelock>=3.12",
+        "llvmlite>=0.42",
         "matplotlib>=3.8",
         "mcap>=1.6",
         "numba>=0.59",

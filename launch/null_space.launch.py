@@ -11,5 +11,5 @@ def generate_launch_description():
         ARGUMENTS,
         tasks={"": "drone"},
         learners=("null_space",),
-        claim=("null_space_claim",),
+        setup="null_space_setup",
     )

@@ -1,5 +1,7 @@
 # An F1TENTH car that laps a 1.5 m circle. This file has never met hardware.
 # Put the car on the circle, facing anticlockwise, with 3.5 m clear on every side of the centre.
+# Keep joy_teleop running: it is the dead man's switch. Hold RB, then call `start`. Letting go
+# stops the car, and LB takes it over.
 # The stock odom computes the yaw rate and the heading from the steering COMMAND: with it only
 # the speed is identified, and the position drifts. Point `topic` at odometry that measures the
 # turn (motion capture, or a filter with an IMU or lidar).
@@ -43,17 +45,26 @@ robot:
   state:
     topic: odom
     type: nav_msgs/msg/Odometry
+    # The stock vesc_to_odom negates the speed, which mirrors the whole odometry. With any other
+    # source, delete the four minus signs: `task-explore check` tells, if you drive with LB.
     fields:
-      px: pose.pose.position.x
+      px: -pose.pose.position.x
       py: pose.pose.position.y
-      heading: pose.pose.orientation.yaw
-      v: twist.twist.linear.x
-      omega: twist.twist.angular.z
+      heading: -pose.pose.orientation.yaw
+      v: -twist.twist.linear.x
+      omega: -twist.twist.angular.z
   command:
     topic: drive
     type: ackermann_msgs/msg/AckermannDriveStamped
     fields: {drive.speed: speed, drive.steering_angle: steer}
-    timeout: 0.2
+    timeout: 1  # the VESC's own default: the mux sends no stop when a topic falls silent
+    without_control: true  # so zero speed gets through if the joystick is lost
+    mux_output: ackermann_cmd
+  control:
+    topic: joy
+    type: sensor_msgs/msg/Joy
+    equals: {"buttons[5]": 1, "buttons[4]": 0}  # RB, and not LB
+    timeout: 0.3
   safe_command: {speed: 0, steer: 0}
   reset: {mode: fallback, free: [px, py, heading], tolerance: {v: 0.3, omega: 0.3}}
   origin: [px, py, heading]

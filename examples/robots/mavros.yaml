@@ -1,7 +1,6 @@
-# A multicopter behind MAVROS, with acceleration set points. This file has never met hardware.
+# A PX4 multicopter behind MAVROS, with acceleration set points. This file has never met hardware.
 # Hover at 2 m or more, call `pause` so that set points flow, switch to Offboard, call `start`.
-# This topic cannot say "stop": the safe command keeps the thrust but also the speed, so have a
-# pilot ready to leave Offboard.
+# A switch of mode, or a failsafe, takes the vehicle over.
 name: mavros
 dt: 0.05
 horizon: 80
@@ -40,9 +39,19 @@ robot:
       vy: world(twist.twist.linear).y
       vz: world(twist.twist.linear).z
   command:
-    topic: mavros/setpoint_accel/accel
-    type: geometry_msgs/msg/Vector3Stamped
-    fields: {vector.x: ax, vector.y: ay, vector.z: az}
+    topic: mavros/setpoint_raw/local
+    type: mavros_msgs/msg/PositionTarget
+    fields:  # east-north-up: MAVROS converts them
+      acceleration_or_force.x: ax
+      acceleration_or_force.y: ay
+      acceleration_or_force.z: az
+    constants: {coordinate_frame: 1, type_mask: 1087}  # accelerations, and no turning
+    safe: {type_mask: 1479}  # brake to zero velocity: zero acceleration would keep the speed
+    without_control: true  # Offboard needs the stream, and other modes ignore it
+  control:
+    topic: mavros/state
+    type: mavros_msgs/msg/State
+    equals: {mode: OFFBOARD, armed: true}
   safe_command: {ax: 0, ay: 0, az: 0}
   reset: {mode: fallback, tolerance: 0.2}
   origin: [px, py, pz]

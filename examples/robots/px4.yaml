@@ -1,6 +1,7 @@
 # A PX4 multicopter over uXRCE-DDS (px4_msgs 1.14 to 1.18). This file has never met hardware.
-# Hover at 2 m or more, call `pause` so that set points flow, switch to Offboard, call `start`.
-# If the supervisor dies, the heartbeat stops too, and PX4 does what COM_OBL_RC_ACT says.
+# Hover at 2 m or more, call `pause` so that the heartbeat flows, switch to Offboard, call `start`.
+# PX4 obeys set points in every mode, so they are sent only while it reports Offboard: a switch of
+# mode, or a failsafe, takes the vehicle over. If the heartbeat stops, COM_OBL_RC_ACT applies.
 name: px4
 dt: 0.05
 horizon: 80
@@ -53,6 +54,12 @@ robot:
     type: px4_msgs/msg/OffboardControlMode
     constants: {acceleration: true}
     safe: {velocity: true, acceleration: false}
+    without_control: true
+  control:
+    topic: fmu/out/vehicle_control_mode
+    type: px4_msgs/msg/VehicleControlMode
+    equals: {flag_control_offboard_enabled: true, flag_armed: true}
+    timeout: 1.2  # it comes twice a second, and at each change
   safe_command: {ax: 0, ay: 0, az: 0}
   reset: {mode: fallback, tolerance: 0.2}
   origin: [px, py, pz]

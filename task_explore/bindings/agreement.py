@@ -42,5 +42,20 @@ def agreement(times: Array, values: Array, rates: Array) -> Agreement | None:
     return Agreement(_size(moved - claimed) / size, scale if explained else None)
 
 
+def direction(measured: Array, expected: Array, dt: float) -> bool | None:
+    """Whether two signals (n,) point the same way, by their cosine. None if that is unclear.
+
+    What was expected in the first window is mostly the first measurement, so that is left out.
+    """
+    pair = np.column_stack([measured, expected])[round(WINDOW / dt) :]
+    if len(pair) * dt < WINDOW or not np.isfinite(pair).all():
+        return None
+    sizes = np.sqrt(np.mean(pair**2, axis=0))
+    if sizes.min() < max(SMALLEST_MOVE / WINDOW, 0.1 * sizes.max()):
+        return None
+    cosine = np.mean(pair.prod(axis=1)) / sizes.prod()
+    return bool(cosine > 0) if abs(cosine) > 0.7 else None
+
+
 def _size(rows: Array) -> float:
     return float(np.sqrt(np.mean(np.sum(rows**2, axis=1))))

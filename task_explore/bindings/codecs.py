@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,7 @@ from task_explore.bindings.messages import (
 )
 from task_explore.bindings.rotations import euler_angle, rotated
 from task_explore.errors import DataError
+from task_explore.records import Array
 from task_explore.task.fields import (
     AXES,
     FieldPath,
@@ -44,10 +45,7 @@ from task_explore.task.fields import (
     parse_path,
 )
 from task_explore.task.robot import CommandTopic, StateSource
-
-if TYPE_CHECKING:
-    from task_explore.records import Array
-    from task_explore.task.task import Task
+from task_explore.task.task import Task
 
 _STAMPS = (("header", "stamp"), ("stamp",), ("timestamp",))
 _ORIENTATIONS = (("pose", "pose", "orientation"), ("pose", "orientation"), ("orientation",), ("q",))
@@ -163,6 +161,11 @@ class Binding:
         message = self.write(message_type(), zeros)
         self.read(message)
         self.jump_count(message)
+
+    def frame(self, message: Any) -> str:
+        """The header's frame, if this topic has positions. An IMU's, say, rides on the robot."""
+        placed = any(field.is_position for field in self.fields)
+        return getattr(getattr(message, "header", None), "frame_id", "") if placed else ""
 
     def jump_count(self, message: Any) -> Any:
         """What changes whenever the robot's own estimate jumps; None if nothing does."""

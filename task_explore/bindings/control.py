@@ -1,19 +1,20 @@
-"""Whether the robot's stack takes our commands now, as `robot.control` says."""
+"""Having control of a robot and handing it back: `robot.control` and `robot.on_release`."""
 
 import math
 from typing import Any
 
-from task_explore.bindings.messages import constant, getter, resolved
+from task_explore.bindings.messages import constant, getter, message_class, resolved, set_constant
 from task_explore.errors import DataError, shorten
 from task_explore.task.fields import parse_path
-from task_explore.task.robot import ControlTopic
+from task_explore.task.robot import ControlTopic, ServiceCall
+from task_explore.task.task import Task
 
 
 class ControlSignal:
     """Silence, and a message that cannot be read, both say no."""
 
     def __init__(self, spec: ControlTopic) -> None:
-        self.topic, self.type, self._timeout = spec.topic, spec.type, spec.timeout
+        self.topic, self.type, self.timeout = spec.topic, spec.type, spec.timeout
         self._wanted = {key: (parse_path(key), text) for key, text in spec.equals.items()}
         self._heard, self._refusal = -math.inf, ""
 
@@ -43,5 +44,22 @@ class ControlSignal:
 
     def objection(self, now: float) -> str:
         """Why we lack control at `now`; empty if we have it."""
-        fresh = 0 <= now - self._heard <= self._timeout
+        fresh = 0 <= now - self._heard <= self.timeout
         return self._refusal if fresh else f"{self.topic} is silent"
+
+
+def control_signals(task: Task) -> list[ControlSignal]:
+    """The task's one, or none."""
+    return [ControlSignal(task.robot.control)] if task.robot and task.robot.control else []
+
+
+def release_request(call: ServiceCall) -> tuple[Any, Any]:
+    """The service's rclpy class, and its request."""
+    kind = message_class(call.type)
+    request = kind.Request()
+    try:
+        for key, text in call.constants.items():
+            set_constant(request, parse_path(key), text)
+    except DataError as error:
+        raise DataError(f"robot.on_release, service '{call.service}': {error}") from None
+    return kind, request

@@ -1,23 +1,20 @@
 """What a few seconds of a robot's messages say about its task file."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from task_explore.bindings.agreement import Agreement, agreement
+from task_explore.bindings.agreement import Agreement, agreement, direction
 from task_explore.bindings.codecs import Binding, state_bindings
+from task_explore.bindings.control import ControlSignal
 from task_explore.bindings.hardware import hardware_faults
 from task_explore.bindings.rotations import euler_angle, rotated
 from task_explore.bindings.tracking import StateTracker
+from task_explore.records import Array
 from task_explore.task.fields import Term
-
-if TYPE_CHECKING:
-    from task_explore.records import Array
-    from task_explore.task.task import Task
+from task_explore.task.task import Task
 
 _MOVE_IT = "drive the robot about, turning it too, while the check listens"
 
@@ -156,6 +153,57 @@ def state_findings(task: Task, heard: list[Heard]) -> Iterator[Finding]:
             remedy = f"move the robot, mend the limits, or add {name} to robot.origin"
             yield Finding("problem", "state", text, remedy)
     yield from _known_findings(task, np.array(times), states)
+
+
+def control_findings(signal: ControlSignal, heard: Heard, topic: str) -> Iterator[Finding]:
+    """Whether a control topic with at least one message can be read, and comes often enough."""
+    refusals = [signal.refusal(message) for message in heard.messages]
+    if (gap := np.diff(heard.times).max(initial=0.0)) > signal.timeout:
+        text = f"was silent for {gap:.2g} s, which counts as a loss of control"
+        yield Finding("problem", topic, text, "publish it steadily, or raise its `timeout`")
+    now = f"does not grant control now: {refusals[-1]}" if refusals[-1] else "grants control now"
+    yield Finding("ok", topic, now)
+
+
+def direction_findings(
+    task: Task, heard: list[Heard], commands: dict[Binding, Heard]
+) -> Iterator[Finding]:
+    """Whether each state moves the way that `nominal` says, under commands that were overheard.
+
+    Odometry that is mirrored as a whole agrees with itself, and only this shows it.
+    """
+    topics = [*zip(state_bindings(task), heard, strict=True), *commands.items()]
+    if np.isnan(task.nominal_matrix).all(axis=1).any():
+        return
+    if not all(len(topic.times) > 1 for _, topic in topics):
+        if any(getattr(binding.spec, "mux_output", None) for binding in commands):
+            text = "no commands were overheard, so the signs of the states are unchecked"
+            yield Finding("warning", "state", text, _MOVE_IT)
+        return
+    begin = max(topic.times[0] for _, topic in topics)
+    times = np.arange(begin, min(topic.times[-1] for _, topic in topics), task.dt)
+    states, inputs = (np.zeros((len(times), len(names))) for names in (task.states, task.inputs))
+    for binding, topic in topics:
+        values = np.array([binding.read(message) for message in topic.messages])
+        latest = np.searchsorted(topic.times, times, side="right") - 1
+        (inputs if binding in commands else states)[:, binding.indices] = values[latest]
+    expected, rows = states.copy(), task.learned_rows
+    with np.errstate(all="ignore"):
+        for step in range(1, len(times)):
+            features = task.phi(expected[step - 1], inputs[step - 1])
+            expected[step, rows] = np.nan_to_num(task.nominal_matrix) @ features
+    for name, row in zip(task.learned_states, rows, strict=True):
+        alike = direction(states[:, row], expected[:, row], task.dt)
+        if alike is None:
+            yield _judged(None, "state", f"the sign of {name}", "")
+        elif alike:
+            yield Finding("ok", "state", f"{name} follows the commands as `nominal` says")
+        else:
+            text = f"{name} runs against the commands, by `nominal`"
+            remedy = (
+                "reverse the sign of its field and of those that follow from it, or mend the robot"
+            )
+            yield Finding("problem", "state", text, remedy)
 
 
 def _known_findings(task: Task, times: Array, states: Array) -> Iterator[Finding]:

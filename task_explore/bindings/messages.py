@@ -24,13 +24,13 @@ _ENTRY_NAMES = ("name", "child_frame_id")
 
 
 def message_class(name: str) -> Any:
-    """The installed class of a type such as nav_msgs/msg/Odometry."""
+    """The installed class of a type such as nav_msgs/msg/Odometry or std_srvs/srv/Trigger."""
     package, *_, kind = name.split("/")
     try:
-        return getattr(import_module(f"{package}.msg"), kind)
+        return getattr(import_module(f"{package}.{'srv' if '/srv/' in name else 'msg'}"), kind)
     except (ImportError, AttributeError):
         raise TaskError(
-            f"the message type {shorten(name)} is not installed: check its spelling, and source "
+            f"the type {shorten(name)} is not installed: check its spelling, and source "
             f"the workspace that holds {shorten(package)}"
         ) from None
 

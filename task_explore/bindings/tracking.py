@@ -1,42 +1,44 @@
 """A robot's state, kept up to date from its messages."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from task_explore.bindings.codecs import state_bindings
 from task_explore.bindings.rotations import unwrapped
+from task_explore.records import Array
 from task_explore.task.robot import RobotSpec
-
-if TYPE_CHECKING:
-    from task_explore.records import Array
-    from task_explore.task.task import Task
+from task_explore.task.task import Task
 
 
 def from_origin(task: Task, states: Array, origin: Array) -> Array:
     """Measured states (..., n_x) as the task sees them, if the robot was started at `origin`."""
-    return _OriginRule(task)(states, origin)
+    return _OriginRule(task)(states, origin, task.start_state)
+
+
+def as_measured(task: Task, states: Array, origin: Array) -> Array:
+    """The inverse of `from_origin`."""
+    return _OriginRule(task)(states, task.start_state, origin)
 
 
 class _OriginRule:
+    """The rigid motion of the `origin` states that takes one place to another."""
+
     def __init__(self, task: Task) -> None:
         robot = task.robot or RobotSpec()
         self.shifted = [task.states.index(name) for name in robot.origin]
         self._turned = [task.states.index(name) for name in robot.turned_states() or ()]
-        self._start = np.array(task.start_state)
 
-    def __call__(self, states: Array, origin: Array) -> Array:
+    def __call__(self, states: Array, here: Array, there: Array) -> Array:
         states = states.copy()
-        states[..., self.shifted] -= origin[self.shifted]
+        states[..., self.shifted] -= here[self.shifted]
         if self._turned:
             x, y, heading = self._turned
-            turn = np.exp(1j * (self._start[heading] - origin[heading]))
+            turn = np.exp(1j * (there[heading] - here[heading]))
             point = (states[..., x] + 1j * states[..., y]) * turn
             states[..., x], states[..., y] = point.real, point.imag
-        states[..., self.shifted] += self._start[self.shifted]
+        states[..., self.shifted] += there[self.shifted]
         return states
 
 
@@ -57,7 +59,7 @@ class StateTracker:
     def state(self) -> Array:
         """The latest state, NaN where no source has spoken yet."""
         state = np.array(self._measured)
-        return state if self._origin is None else self._moved(state, self._origin)
+        return state if self._origin is None else self._moved(state, self._origin, self._start)
 
     def update(self, source: int, message: Any) -> bool:
         """Take in a message of `sources[source]`. False if the robot says its estimate jumped."""

@@ -61,11 +61,17 @@ class Bag:
                 counts[connection.topic, connection.msgtype] += connection.msgcount
         self.topics = [Topic(*key, count) for key, count in sorted(counts.items())]
 
-    def read(self, topics: Collection[str]) -> Iterator[tuple[str, list[int], Batch]]:
-        """Batches of these topics' messages and when each was recorded (ns). Others stay raw."""
+    def read(
+        self, topics: Collection[str], block_messages: int = _BLOCK_MESSAGES
+    ) -> Iterator[tuple[str, list[int], Batch]]:
+        """Batches of these topics' messages and when each was recorded (ns). Others stay raw.
+
+        A batch has only its first message's text: `block_messages=1` keeps that of each.
+        """
         for reader in self._readers:
             wanted = [each for each in reader.connections if each.topic in topics]
-            for connection, times, messages in self._blocks(reader, wanted) if wanted else ():
+            blocks = self._blocks(reader, wanted, block_messages) if wanted else ()
+            for connection, times, messages in blocks:
                 if messages[0][:4] == _ZSTD:
                     messages = [_inflated(message) for message in messages]
                 ros1, left = isinstance(reader, rosbag1.Reader), len(messages)
@@ -87,7 +93,7 @@ class Bag:
         return ""
 
     def _blocks(
-        self, reader: Any, wanted: list[Connection]
+        self, reader: Any, wanted: list[Connection], block_messages: int
     ) -> Iterator[tuple[Connection, list[int], list[bytes]]]:
         blocks: dict[int, tuple[Connection, list[int], list[bytes]]] = {}
         size = count = 0
@@ -99,7 +105,7 @@ class Bag:
                 times.append(time)
                 messages.append(message)
                 size, count = size + len(message), count + 1
-                if size > _BLOCK_BYTES or count % _BLOCK_MESSAGES == 0:
+                if size > _BLOCK_BYTES or count % block_messages == 0:
                     yield from blocks.values()
                     blocks, size = {}, 0
         except Exception as error:  # each storage and each decompressor has errors of its own

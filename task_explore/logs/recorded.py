@@ -1,5 +1,6 @@
 """Reading back what a run recorded, from a whole bag or a torn one, with no ROS installed."""
 
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,14 +30,27 @@ class Run(NamedTuple):
 
 def read_run(bag: Path) -> Run | None:
     """The task and settings of the latest run in a bag; None if another program recorded it."""
+    runs = (each for each in _run_documents(bag) if each["settings"] is not None)
+    return next((Run(each["task"], each["settings"]) for each in runs), None)
+
+
+def stored_names(bag: Path, topic: str) -> set[str]:
+    """The full names that a task's topic had in each run of a bag, where the run says."""
+    return {
+        stored
+        for document in _run_documents(bag)
+        for name, stored in document.get("topics", {}).items()
+        if name.lstrip("/") == topic.lstrip("/")
+    }
+
+
+def _run_documents(bag: Path) -> Iterator[dict[str, Any]]:
+    """What each file of a recording starts with, the latest first."""
     for path in reversed(mcap_files(bag)):
         first = next(salvaged_messages(path), None)
         if first and (first[1].topic, first[0].name) == (RUN_TOPIC, STRING):
             text = _decoded(first[2].data, STRING, path).data
-            document = parse_document(text, "recording", RUN_VERSION, path)
-            if document["settings"] is not None:
-                return Run(document["task"], document["settings"])
-    return None
+            yield parse_document(text, "recording", RUN_VERSION, path)
 
 
 def read_episodes(bag: Path) -> list[Episode]:

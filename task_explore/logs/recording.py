@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import yaml
 from mcap.records import Channel, Message, Schema
@@ -26,10 +26,8 @@ from task_explore.errors import UsageError
 from task_explore.files import dump_document
 from task_explore.logs.recorded import RUN_TOPIC, RUN_VERSION, STRING, read_run, standard_types
 from task_explore.logs.repair import METADATA, QOS_KEY, McapFile, file_number, mcap_files, repair
-
-if TYPE_CHECKING:
-    from task_explore.records import Episode
-    from task_explore.task.task import Task
+from task_explore.records import Episode
+from task_explore.task.task import Task
 
 # A new file starts after this many bytes of messages, which bounds the index held in memory
 # and the time and space that a repair takes.
@@ -65,10 +63,19 @@ class Recording:
     is whole, as with rosbag2, so that no reader takes part of a bag for all of it.
     """
 
-    def __init__(self, bag: Path, task: Task, settings: Mapping[str, Any]) -> None:
-        """An earlier recording in the folder is repaired and carried on."""
+    def __init__(
+        self,
+        bag: Path,
+        task: Task,
+        settings: Mapping[str, Any],
+        topics: Mapping[str, str] | None = None,
+    ) -> None:
+        """An earlier recording in the folder is repaired and carried on.
+
+        `topics` gives the full name under which each of the task's topics is stored.
+        """
         self.bag = bag
-        self._run = _run_message(task, dict(settings))
+        self._run = _run_message(task, dict(settings), topics or {})
         self._channels: dict[str, tuple[Schema, Channel]] = {}
         self.sound = True  # until a write fails
         bag.mkdir(parents=True, exist_ok=True)
@@ -151,7 +158,7 @@ def rescue(
         # Under a hidden name until it is whole: a recorder that is closing would "repair" it.
         draft = bag / ".rescue"
         with draft.open("wb") as file:
-            output = _started(file, _run_message(task, None))
+            output = _started(file, _run_message(task, None, {}))
             for index, episode in sorted(episodes.items()):
                 for values in map(transition_values, episode_transitions(index, episode)):
                     row = store.types[JOINT_STATE](header, names, values, values[:0], values[:0])
@@ -213,9 +220,10 @@ def _received(data: bytes | memoryview) -> Message:
     return Message(channel_id=0, log_time=now, data=bytes(data), publish_time=now, sequence=0)
 
 
-def _run_message(task: Task, settings: dict[str, Any] | None) -> bytes:
+def _run_message(task: Task, settings: dict[str, Any] | None, topics: Mapping[str, str]) -> bytes:
     store = standard_types()
-    text = dump_document("recording", RUN_VERSION, {"task": task.source, "settings": settings})
+    content = {"task": task.source, "settings": settings, "topics": dict(topics)}
+    text = dump_document("recording", RUN_VERSION, content)
     return bytes(store.serialize_cdr(store.types[STRING](text), STRING))
 
 

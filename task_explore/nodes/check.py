@@ -17,9 +17,12 @@ from rclpy.signals import SignalHandlerOptions
 from rclpy.validate_namespace import validate_namespace
 
 from task_explore.bindings.codecs import Binding, command_bindings, state_bindings
+from task_explore.bindings.control import ControlSignal, control_signals, release_request
 from task_explore.bindings.findings import (
     Finding,
     Heard,
+    control_findings,
+    direction_findings,
     state_findings,
     task_findings,
     timing_findings,
@@ -28,8 +31,10 @@ from task_explore.bindings.findings import (
 from task_explore.bindings.messages import message_class
 from task_explore.errors import TaskExploreError, UsageError, shorten
 from task_explore.nodes.base import LISTEN
-from task_explore.nodes.link import listeners
+from task_explore.nodes.link import CHECK_NODE, listeners, other_supervisors
+from task_explore.nodes.message_types import Endpoint, checked_class
 from task_explore.runtime.topics import robot_topic
+from task_explore.task.robot import ServiceCall
 from task_explore.task.task import Task
 
 _EVERY_NODE_HAS = ("/rosout", "/parameter_events")
@@ -72,31 +77,43 @@ def check_robot(
 class _Listener(Node):
     def __init__(self, task: Task, context: Any, namespace: str, use_sim_time: bool) -> None:
         super().__init__(
-            "task_explore_check",
+            CHECK_NODE,
             context=context,
             parameter_overrides=[Parameter("use_sim_time", value=use_sim_time)],
             start_parameter_services=False,
             enable_rosout=False,
         )
         self._task, self._sim_time = task, use_sim_time
-        full_name = partial(robot_topic, node_namespace=namespace, simulated=False)
-        self._sources = {full_name(binding.topic): binding for binding in state_bindings(task)}
-        self._commands = {full_name(binding.topic): binding for binding in command_bindings(task)}
+        self._named = named = partial(robot_topic, node_namespace=namespace, simulated=False)
+        self._sources = {named(binding.topic): binding for binding in state_bindings(task)}
+        self._commands = {named(binding.topic): binding for binding in command_bindings(task)}
+        self._signals = {named(signal.topic): signal for signal in control_signals(task)}
+        # Whoever drives the robot meanwhile is heard here.
+        self._driven = {
+            named(getattr(binding.spec, "mux_output", None) or binding.topic): binding
+            for binding in self._commands.values()
+            if binding.indices
+        }
+        self._calls = task.robot.on_release if task.robot else []
         self.heard: dict[str, Heard] = {}
+        self.create_timer(0.2, self.connected)  # teleoperation may start late
 
     def connected(self) -> bool:
-        """Subscribes to the state topics that have appeared. True once waiting cannot help."""
-        settled = sum(bool(heard.times) for heard in self.heard.values())
-        for topic in self._sources.keys() - self.heard.keys():
-            binding, publishers = self._sources[topic], self.get_publishers_info_by_topic(topic)
-            if publishers and self._type_problem(topic, binding, publishers):
-                settled += 1
+        """Subscribes to the topics that have appeared. True once waiting cannot help."""
+        needed: dict[str, Endpoint] = {**self._sources, **self._signals}
+        settled = sum(bool(self._heard(topic).times) for topic in needed)
+        for topic, endpoint in (self._driven | needed).items():
+            publishers = [] if topic in self.heard else self.get_publishers_info_by_topic(topic)
+            if publishers and self._type_problem(topic, endpoint, publishers):
+                settled += topic in needed
             elif publishers:
                 self.heard[topic] = Heard([], [])
-                kind = message_class(binding.type or publishers[0].topic_type)
+                kind = message_class(endpoint.type or publishers[0].topic_type)
                 self.create_subscription(kind, topic, partial(self._store, topic), LISTEN)
-        return settled == len(self._sources) and all(
-            listeners(self, topic) for topic in self._commands
+        return (
+            settled == len(needed)
+            and all(listeners(self, topic) for topic in self._commands)
+            and all(self._is_served(call) for call in self._calls)
         )
 
     def findings(self) -> Iterator[Finding]:
@@ -105,15 +122,21 @@ class _Listener(Node):
             yield Finding("problem", "/clock", "no time was heard", "drop --use-sim-time")
             return
         usable: list[Heard] = []
-        for topic, binding in self._sources.items():
+        for topic, endpoint in (*self._sources.items(), *self._signals.items()):
             try:
-                yield from self._source_findings(topic, binding, usable)
+                yield from self._source_findings(topic, endpoint, usable)
             except TaskExploreError as error:
                 yield Finding("problem", topic, str(error), "mend the task's fields")
         if len(usable) == len(self._sources):
             yield from state_findings(self._task, usable)
+            driven = {binding: self._heard(topic) for topic, binding in self._driven.items()}
+            yield from direction_findings(self._task, usable, driven)
         for topic, binding in self._commands.items():
             yield from self._command_findings(topic, binding)
+        yield from map(self._service_finding, self._calls)
+
+    def _heard(self, topic: str) -> Heard:
+        return self.heard.get(topic, Heard([], []))
 
     def _store(self, topic: str, message: Any) -> None:
         if now := self.get_clock().now().nanoseconds:
@@ -121,7 +144,7 @@ class _Listener(Node):
             self.heard[topic].messages.append(message)
 
     def _source_findings(
-        self, topic: str, binding: Binding, usable: list[Heard]
+        self, topic: str, binding: Endpoint, usable: list[Heard]
     ) -> Iterator[Finding]:
         publishers = self.get_publishers_info_by_topic(topic)
         if not publishers:
@@ -132,12 +155,15 @@ class _Listener(Node):
             return
         yield Finding("ok", topic, _described(publishers, "from"))
         if len(publishers) > 1:
-            remedy = "their states would be mixed: give each a topic of its own"
+            remedy = "their messages would be mixed: give each a topic of its own"
             yield Finding("warning", topic, f"has {len(publishers)} publishers", remedy)
-        heard = self.heard.get(topic, Heard([], []))
-        if len(heard.times) < 2:
+        heard = self._heard(topic)
+        if len(heard.times) < (2 if isinstance(binding, Binding) else 1):
             remedy = "switch the sensor on; between machines, check the firewall and the RMW"
             yield Finding("problem", topic, "is advertised, but no messages flow", remedy)
+            return
+        if isinstance(binding, ControlSignal):
+            yield from control_findings(binding, heard, topic)
             return
         for message in heard.messages:
             binding.read(message)
@@ -159,12 +185,32 @@ class _Listener(Node):
             if demands := _unmet_demands(subscriber.qos_profile):
                 text = f"{subscriber.node_name} would get no command: it asks for {demands}"
                 yield Finding("problem", topic, text, "give that subscription the default QoS")
-        if others := self.get_publishers_info_by_topic(topic):
+        if namespaces := other_supervisors(self, topic):
+            text = f"a supervisor in {namespaces[0]} has it"
+            yield Finding("problem", topic, text, "end that run first")
+        elif others := self.get_publishers_info_by_topic(topic):
             text = f"also commanded by {_nodes(others)}"
-            remedy = "stop them for the run: the model would miss their inputs"
+            remedy = (
+                "the model would miss their inputs: keep them silent, or put a mux between. "
+                "Never stop a dead man's switch"
+            )
             yield Finding("warning", topic, text, remedy)
 
-    def _type_problem(self, topic: str, binding: Binding, ends: list[Any]) -> Finding | None:
+    def _is_served(self, call: ServiceCall) -> bool:
+        kinds = dict(self.get_service_names_and_types()).get(self._named(call.service), ())
+        return call.type in kinds
+
+    def _service_finding(self, call: ServiceCall) -> Finding:
+        name = self._named(call.service)
+        try:
+            release_request(call)
+        except TaskExploreError as error:
+            return Finding("problem", name, str(error))
+        if not self._is_served(call):
+            return Finding("problem", name, f"nobody serves {call.type}", "mend robot.on_release")
+        return Finding("ok", name, f"{call.type}, to be called on release")
+
+    def _type_problem(self, topic: str, binding: Endpoint, ends: list[Any]) -> Finding | None:
         kinds = sorted({end.topic_type for end in ends})
         if binding.type is None and len(kinds) > 1:
             return Finding("problem", topic, f"has the types {', '.join(kinds)}", "give its `type`")
@@ -172,12 +218,12 @@ class _Listener(Node):
             text = f"is {', '.join(kinds)}, not {binding.type}"
             return Finding("problem", topic, text, f"set `type: {kinds[0]}`, or leave `type` out")
         try:
-            binding.check(message_class(binding.type or kinds[0]))
+            checked_class(self._task, binding, binding.type or kinds[0])
         except TaskExploreError as error:
             return Finding("problem", topic, str(error))
         return None
 
-    def _elsewhere(self, topic: str, binding: Binding) -> str:
+    def _elsewhere(self, topic: str, binding: Endpoint) -> str:
         present = {
             name: kinds
             for name, kinds in self.get_topic_names_and_types()

@@ -8,12 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from ament_index_python.packages import get_package_prefix
-from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
+from launch.actions import DeclareLaunchArgument, GroupAction, OpaqueFunction, Shutdown
 from launch.launch_description import LaunchDescription
 from launch_ros.actions import Node
 
-from task_explore.errors import UsageError, not_one_of
+from task_explore.errors import UsageError
 from task_explore.nodes.graph import LEARNERS, SHUTDOWN_TIME, environment, members
+from task_explore.nodes.inclusion import (
+    file_parameters,
+    joined_namespace,
+    own_values,
+    remap_arguments,
+)
 from task_explore.runtime.options import DESCRIPTIONS, Options, parse_options
 
 PACKAGE = "task_explore"
@@ -22,7 +28,10 @@ _COMMON = ("task", *_LEARNING, "model", "namespace", "grace", "priority")
 SIMULATION = (*_COMMON, "backend", "world", "real_time", "window", "keep_serving")
 ROBOT = (*_COMMON, "dry_run", "use_sim_time")
 
-_claims: list[subprocess.Popen[str]] = []  # each holds its locks for as long as it is referenced
+PARAMS_FILE = "params_file"
+_DESCRIPTIONS = DESCRIPTIONS | {PARAMS_FILE: "A ROS parameters file with any of these arguments."}
+
+_setups: list[subprocess.Popen[str]] = []  # each holds its locks for as long as it is referenced
 
 
 def describe(
@@ -31,22 +40,25 @@ def describe(
     tasks: dict[str, str] | None = None,
     robot: bool = False,
     learners: tuple[str, ...] = LEARNERS,
-    claim: tuple[str, ...] = ("claim",),
+    setup: str = "run_setup",
 ) -> Any:
     """The description in the launch file `file`. `tasks` gives the default task by backend."""
 
     def nodes(context: Any) -> list[Any]:
-        if Path(file).name in (Path(word).name for word in sys.argv):
-            _refuse_unknown(context.argv, arguments)
-        options = parse_options({name: context.launch_configurations[name] for name in arguments})
+        included = Path(file).name not in (Path(word).name for word in sys.argv)
+        if not included:
+            typed = dict.fromkeys(word.partition(":=")[0] for word in context.argv)
+            own_values(typed, (*arguments, PARAMS_FILE), shared=False)
+        options = _options(context.launch_configurations, arguments, included)
         task = options.task or (tasks or {}).get(options.backend, (tasks or {}).get("", ""))
-        options = _claimed(replace(options, task=task, robot=robot), claim)
+        options = _prepared(replace(options, task=task, robot=robot), setup)
+        remaps = remap_arguments(context.launch_configurations.pop("ros_remaps", ()), options)
         return [
             Node(
                 package=PACKAGE,
                 executable=member.name,
                 exec_name=member.name,
-                ros_arguments=member.arguments,
+                ros_arguments=[*member.arguments, *remaps],
                 additional_env=environment(options),
                 prefix="env --block-signal=INT",  # until the node has its handler
                 output="screen",
@@ -57,29 +69,50 @@ def describe(
         ]
 
     declared = [
-        DeclareLaunchArgument(name, default_value="", description=DESCRIPTIONS[name])
-        for name in arguments
+        DeclareLaunchArgument(name, default_value="", description=_DESCRIPTIONS[name])
+        for name in (*arguments, PARAMS_FILE)
     ]
-    return LaunchDescription([*declared, OpaqueFunction(function=nodes)])
+    # The group keeps what `nodes` takes out of the context for the actions that follow it.
+    return LaunchDescription([*declared, GroupAction([OpaqueFunction(function=nodes)])])
 
 
-def _refuse_unknown(words: list[str], arguments: tuple[str, ...]) -> None:
-    """`ros2 launch` itself would take `dryrun:=true` in silence, and drive the robot."""
-    for name in (word.partition(":=")[0] for word in words):
-        if name not in arguments:
-            raise UsageError(f"the argument {not_one_of(name, arguments)}")
+def _options(given: dict[str, Any], arguments: tuple[str, ...], included: bool) -> Options:
+    """Arguments outrank `params_file`, and that outranks what a parent has set for every node.
+
+    The parent's settings are taken out of `given`: launch_ros would pass them to the nodes, but
+    not to the run's set-up.
+    """
+    pushed, texts = given.pop("ros_namespace", None) or "", {}
+    named = own_values(given, arguments)
+    namespace = joined_namespace(pushed, named.get("namespace", ""))
+    for setting in given.pop("global_params", ()):
+        if isinstance(setting, tuple):
+            texts |= own_values(dict([setting]), arguments)
+        else:
+            texts |= file_parameters(setting, namespace, arguments)
+    if path := given[PARAMS_FILE]:
+        found = file_parameters(path, namespace, arguments)
+        if not found and not included:  # a parent may have an argument of that name for itself
+            raise UsageError(
+                f"{path} sets no argument: begin with `task_explore: ros__parameters:`"
+            )
+        texts |= found
+    texts |= named
+    return parse_options(
+        texts | {"namespace": joined_namespace(pushed, texts.get("namespace", ""))}
+    )
 
 
-def _claimed(options: Options, claim: tuple[str, ...]) -> Options:
-    executable = Path(get_package_prefix(PACKAGE), "lib", PACKAGE, claim[0])
+def _prepared(options: Options, setup: str) -> Options:
+    executable = Path(get_package_prefix(PACKAGE), "lib", PACKAGE, setup)
     process = subprocess.Popen(
-        [executable, *claim[1:], json.dumps(asdict(options))],
+        [executable, json.dumps(asdict(options))],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
     )
-    _claims.append(process)
+    _setups.append(process)
     assert process.stdout is not None
     line = process.stdout.readline()
     if not line:

@@ -25,7 +25,7 @@ class Member(NamedTuple):
 
 
 def members(options: Options, learners: tuple[str, ...] = LEARNERS) -> list[Member]:
-    """The nodes for options that `claim` has completed."""
+    """The nodes for options that the run set-up has completed."""
     names = ["controller"] if options.robot else ["controller", "simulator"]
     if not options.model:
         names = [*learners, *names, *([] if options.dry_run else ["recorder"])]

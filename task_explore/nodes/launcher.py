@@ -12,7 +12,7 @@ from task_explore.runtime.processes import STOP_SIGNALS
 
 
 def launch(options: Options, learners: tuple[str, ...] = LEARNERS) -> int:
-    """Run claimed options until the graph ends or is interrupted. Returns the exit status."""
+    """Run prepared options until the graph ends or is interrupted. Returns the exit status."""
     variables = {"RCUTILS_CONSOLE_OUTPUT_FORMAT": "[{name}] {message}"}
     variables |= os.environ | environment(options)
     signalled: list[int] = []

@@ -13,9 +13,11 @@ from geometry_msgs.msg import Point
 from std_msgs.msg import ColorRGBA
 from visualization_msgs.msg import Marker, MarkerArray
 
+from task_explore.bindings.tracking import as_measured
 from task_explore.nodes.base import GraphNode, status_values
 from task_explore.records import Array
 from task_explore.runtime import topics
+from task_explore.task.fields import AXES, Term
 from task_explore.task.task import Task
 
 PERIOD = 0.2  # s
@@ -23,36 +25,53 @@ MOST_POINTS = 150  # of one line; Python takes microseconds for each
 _COLOURS = {"limits": (0.85, 0.2, 0.2), "plan": (0.95, 0.65, 0.1), "path": (0.1, 0.45, 0.85)}
 
 
-def spatial_states(task: Task) -> list[int | None]:
-    """The states drawn along x, y and z: those read from a position, or else the first two."""
-    sources = task.robot.state if task.robot else []
-    found = {
-        link.field.path[-1]: task.states.index(link.name)
-        for source in sources
-        for link in source.links()
-        if "position" in link.field.path and link.field.path[-1] in ("x", "y", "z")
-    }
-    if found:
-        return [found.get(axis) for axis in "xyz"]
-    return [0, 1 if len(task.states) > 1 else None, None]
+class Placement:
+    """Where a state lies in space: by the fields read from a position, or else the first two."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self.header_frame, self.origin = "", task.start_state
+        self._stated_frame, self._north_east_down = "", False
+        self._fields: dict[int, Term] = {}
+        for source in task.robot.state if task.robot else []:
+            for name, field in (link for link in source.links() if link.field.is_position):
+                self._fields[task.states.index(name)] = field
+                self._stated_frame = source.frame or self._stated_frame
+                self._north_east_down |= "enu" in source.fields[name]
+        if not self._fields:
+            first_two = zip(range(len(task.states)), "xy", strict=False)
+            self._fields = {index: Term((axis,)) for index, axis in first_two}
+        self.states = list(self._fields)
+
+    @property
+    def frame(self) -> str:
+        return self._stated_frame or self.header_frame or "odom"
+
+    def points(self, states: Array) -> Array:
+        """(n, n_x) to (n, 3) in `frame`: the `origin`, and each field's sign and scale, undone."""
+        states, points = as_measured(self._task, states, self.origin), np.zeros((len(states), 3))
+        for index, field in self._fields.items():
+            points[:, AXES.index(field.path[-1])] = (states[:, index] - field.offset) / field.scale
+        if self._north_east_down and self.frame != self.header_frame:
+            return points[:, [1, 0, 2]] * [1, 1, -1]  # a frame of ROS's own is east-north-up
+        return points
 
 
 class Scene:
-    """Draws in the frame of the robot's state messages."""
+    """Draws in the fixed frame of the robot's positions."""
 
     def __init__(self, node: GraphNode, task: Task) -> None:
-        self._task, self._axes = task, spatial_states(task)
+        self._task, self._placement = task, Placement(task)
         self._path: deque[Array] = deque(maxlen=2 * task.horizon)
-        self._frame, self._origin = "odom", task.start_state
         self._next = 0.0
         self._publisher = node.publisher(topics.MARKERS)
         node.subscribe(topics.STATUS, self._on_status)
 
     def _on_status(self, message: Any) -> None:
         values = status_values(message.status[0])
-        self._frame = values.get("frame") or self._frame
+        self._placement.header_frame = values.get("frame") or self._placement.header_frame
         if origin := json.loads(values.get("origin", "[]")):
-            self._origin = np.array(origin)
+            self._placement.origin = np.array(origin)
 
     def visit(self, state: Array, plan: Callable[[], Array | None] = lambda: None) -> None:
         """Extend the path, and draw if it is time. `plan` gives the states that are to come."""
@@ -74,7 +93,7 @@ class Scene:
 
     def _box(self) -> list[Array]:
         """The ends of each edge. A side with no limit is drawn at the start."""
-        start, axes = self._task.start_state, [axis for axis in self._axes if axis is not None]
+        start, axes = self._task.start_state, self._placement.states
         bounds = self._task.state_bounds
         if not np.isfinite(bounds[:, axes]).any():
             return []
@@ -86,27 +105,12 @@ class Scene:
         edges = (pair for pair in combinations(corners, 2) if math.dist(*pair) == 1)
         return [corners[sides] for edge in edges for sides in edge]
 
-    def _in_robot_frame(self, states: Array) -> Array:
-        """Undo the task's `origin`."""
-        task, placed = self._task, states.copy()
-        if task.robot:
-            shifted = [task.states.index(name) for name in task.robot.origin]
-            placed[:, shifted] -= task.start_state[shifted]
-            if turned := task.robot.turned_states():
-                x, y, heading = map(task.states.index, turned)
-                turn = np.exp(1j * (self._origin[heading] - task.start_state[heading]))
-                points = (placed[:, x] + 1j * placed[:, y]) * turn
-                placed[:, x], placed[:, y] = points.real, points.imag
-            placed[:, shifted] += self._origin[shifted]
-        return placed
-
     def _marker(self, name: str, kind: int, states: list[Array]) -> Any:
         marker = Marker(ns=name, type=kind, action=Marker.ADD if states[1:] else Marker.DELETE)
-        marker.header.frame_id = self._frame
+        marker.header.frame_id = self._placement.frame
         marker.scale.x = 0.02
         red, green, blue = _COLOURS[name]
         marker.color = ColorRGBA(r=red, g=green, b=blue, a=1.0)
-        for state in self._in_robot_frame(np.array(states)).tolist() if states else ():
-            x, y, z = (0.0 if axis is None else state[axis] for axis in self._axes)
-            marker.points.append(Point(x=x, y=y, z=z))
+        points = self._placement.points(np.array(states)).tolist() if states else []
+        marker.points = [Point(x=x, y=y, z=z) for x, y, z in points]
         return marker

@@ -1,12 +1,16 @@
-"""The message classes of a task's topics, where no robot is there to ask."""
+"""The message classes of a task's topics, checked against its bindings."""
 
 from typing import Any
 
 from task_explore.bindings.codecs import Binding, command_bindings, state_bindings
+from task_explore.bindings.control import ControlSignal, control_signals, release_request
+from task_explore.bindings.hardware import check_message
 from task_explore.bindings.messages import message_class
 from task_explore.errors import DataError, TaskExploreError
-from task_explore.task.robot import StateSource
+from task_explore.task.robot import CommandTopic
 from task_explore.task.task import Task
+
+Endpoint = Binding | ControlSignal
 
 # Where the task leaves a type to be discovered, a simulation takes the first that has its fields.
 _PLAIN = ("sensor_msgs/JointState", "std_msgs/Float64", "std_msgs/Float64MultiArray")
@@ -20,25 +24,49 @@ _COMMANDS = (
 )
 
 
+def endpoints(task: Task, simulated: bool = False) -> list[Endpoint]:
+    """Every topic of the task. No pilot shares a simulation, so that has no control topic."""
+    signals = [] if simulated else control_signals(task)
+    return [*state_bindings(task), *command_bindings(task), *signals]
+
+
+def is_command(endpoint: Endpoint) -> bool:
+    """Whether the robot listens on it. Otherwise it publishes."""
+    return isinstance(endpoint, Binding) and isinstance(endpoint.spec, CommandTopic)
+
+
+def checked_class(task: Task, endpoint: Endpoint, name: str, hardware: bool = True) -> Any:
+    """The class of the type `name`, if it has the fields and keeps hardware inside the limits."""
+    kind = message_class(name)
+    endpoint.check(kind)
+    if hardware and isinstance(endpoint, Binding) and is_command(endpoint):
+        check_message(task, endpoint, kind)
+    return kind
+
+
 def simulated_type(binding: Binding) -> Any:
     """The class of the messages on a simulated topic."""
-    if binding.type:
-        binding.check(message_class(binding.type))
-        return message_class(binding.type)
-    for kind in map(message_class, _STATES if isinstance(binding.spec, StateSource) else _COMMANDS):
+    usual = _COMMANDS if is_command(binding) else _STATES
+    for kind in map(message_class, [binding.type] if binding.type else usual):
         try:
             binding.check(kind)
         except DataError:
-            continue
-        return kind
+            if binding.type:
+                raise
+        else:
+            return kind
     raise DataError(f"no usual message type has the fields of '{binding.topic}': give its `type`")
 
 
 def check_types(task: Task, simulated: bool) -> None:
-    """Refuse a type that is not installed, or a field that it lacks."""
+    """Refuse a type that is not installed, or that does not suit its binding."""
     try:
-        for binding in (*state_bindings(task), *command_bindings(task)):
-            if simulated or binding.type:
-                simulated_type(binding)
+        for endpoint in endpoints(task, simulated):
+            if simulated and isinstance(endpoint, Binding):
+                simulated_type(endpoint)
+            elif endpoint.type:
+                checked_class(task, endpoint, endpoint.type)
+        for call in task.robot.on_release if task.robot and not simulated else ():
+            release_request(call)
     except TaskExploreError as error:
         raise task.error("robot", error) from None

@@ -9,17 +9,17 @@ from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import JointState
 from std_msgs.msg import UInt32
 
-from task_explore.bindings.codecs import Binding, command_bindings, state_bindings
 from task_explore.bindings.messages import message_class
 from task_explore.bindings.transitions import EpisodeCollector
 from task_explore.errors import UsageError
+from task_explore.files import BAG, PRIOR, SETTINGS
 from task_explore.logs.recorded import read_episodes
 from task_explore.logs.recording import Recording
 from task_explore.nodes.base import LONGEST_WAIT, GraphNode, latched, run
 from task_explore.nodes.link import discover_type
-from task_explore.runtime.results import BAG, PRIOR, SETTINGS, read_settings
-from task_explore.runtime.topics import HOME, RECORDED, RECORDED_TOPICS, TRANSITION
-from task_explore.task.robot import CommandTopic
+from task_explore.nodes.message_types import Endpoint, endpoints, is_command
+from task_explore.runtime.results import read_settings
+from task_explore.runtime.topics import RECORDED, RECORDED_TOPICS, TRANSITION
 from task_explore.task.task import load_task
 
 SYNC_PERIOD = 1.0  # s; the most that a crash loses of an unfinished episode
@@ -39,21 +39,24 @@ class Recorder(GraphNode):
         task, out = load_task(self.options.task), Path(self.options.out)
         settings = read_settings(out).model_dump() if (out / SETTINGS).exists() else {}
         settings["prior"] = (out / PRIOR).read_text("utf-8") if (out / PRIOR).exists() else None
-        self._recording = Recording(out / BAG, task, settings)
+        # Under the names that are really used, so that a replayed simulation stays a simulation.
+        self._unheard = endpoints(task, simulated=not self.options.robot)
+        self._names = {
+            each.topic: self.resolve_topic_name(self.robot_topic(each.topic))
+            for each in self._unheard
+        }
+        self._recording = Recording(out / BAG, task, settings, self._names)
         self._episodes = len(read_episodes(out / BAG))
         self._collector = EpisodeCollector()
         self._messages = 0
         self._next_sync = 0.0
 
         for topic in RECORDED_TOPICS:
-            name = f"/{HOME}/{topic.name}"
+            name = self.resolve_topic_name(topic.name)
             self._recording.add_topic(name, topic.type, latched=True)
             store = self._on_transition if topic == TRANSITION else self._store
             qos = latched(max(topic.depth, _BACKLOG))
             self.subscribe(topic, partial(store, name), qos, raw=True)
-        command_qos = latched(_BACKLOG) if self.options.lockstep else _LISTEN
-        self._unheard = [(binding, _LISTEN) for binding in state_bindings(task)]
-        self._unheard += [(binding, command_qos) for binding in command_bindings(task)]
         self._listen_to_robot()
 
         self._recorded = self.publisher(RECORDED)
@@ -76,17 +79,15 @@ class Recorder(GraphNode):
                 self.executor.spin_once(timeout_sec=0.05)
 
     def _listen_to_robot(self) -> None:
-        self._unheard = [entry for entry in self._unheard if not self._subscribed(*entry)]
+        self._unheard = [each for each in self._unheard if not self._subscribed(each)]
 
-    def _subscribed(self, binding: Binding, qos: QoSProfile) -> bool:
-        topic = self.robot_topic(binding.topic)
-        kind = binding.type or discover_type(self, topic, isinstance(binding.spec, CommandTopic))
+    def _subscribed(self, endpoint: Endpoint) -> bool:
+        kind, name = discover_type(self, endpoint), self._names[endpoint.topic]
         if kind is None:
             return False
-        # Stored without the namespace, so that a resumed simulation keeps its topic names.
-        name = f"/{binding.topic.lstrip('/')}"
         self._recording.add_topic(name, kind)
-        store = partial(self._store, name)
+        qos = latched(_BACKLOG) if self.options.lockstep and is_command(endpoint) else _LISTEN
+        topic, store = self.robot_topic(endpoint.topic), partial(self._store, name)
         self.create_subscription(message_class(kind), topic, store, qos, raw=True)
         return True
 

@@ -54,6 +54,11 @@ class Term(NamedTuple):
     offset: float = 0.0
     rotation: str | None = None  # of the vector path[:-1], before its component is taken
 
+    @property
+    def is_position(self) -> bool:
+        """Whether the field is x, y or z of a position in space."""
+        return "position" in self.path and self.path[-1] in AXES
+
 
 def path_text(path: FieldPath) -> str:
     """A path as users write it."""

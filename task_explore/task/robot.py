@@ -1,5 +1,6 @@
 """The `robot` block of a task file: where the signals live, and how the machine is handled."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -20,6 +21,10 @@ from task_explore.task.fields import Term, parse_path, parse_term
 from task_explore.task.section import Section
 
 MOST_TOPICS = 64
+_TYPE_EXAMPLES = {
+    "msg": ("message", "nav_msgs/msg/Odometry"),
+    "srv": ("service", "std_srvs/srv/Trigger"),
+}
 
 
 def _as_text(value: Any) -> Any:
@@ -40,6 +45,27 @@ def _checked_path(text: str) -> str:
     return text
 
 
+def _checked_name(name: str) -> str:
+    name = name.strip()
+    if len(name) > 200 or not re.fullmatch(r"/?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", name, re.ASCII):
+        raise ValueError(
+            f"'{shorten(name)}' is not a ROS topic name: use letters, digits, _ and /, "
+            "as in /robot1/odom"
+        )
+    return name
+
+
+def _full_type(name: str, folder: str) -> str:
+    parts = re.fullmatch(rf"([a-z]\w*)[/.](?:{folder}[/.])?([A-Z]\w*)", name.strip(), re.ASCII)
+    if parts is None:
+        kind, example = _TYPE_EXAMPLES[folder]
+        raise ValueError(f"'{shorten(name)}' is not a {kind} type: write it like {example}")
+    return f"{parts[1]}/{folder}/{parts[2]}"
+
+
+RosName = Annotated[str, AfterValidator(_checked_name)]
+MessageType = Annotated[str, AfterValidator(lambda name: _full_type(name, "msg"))]
+ServiceType = Annotated[str, AfterValidator(lambda name: _full_type(name, "srv"))]
 Text = Annotated[str, BeforeValidator(_as_text)]
 TermText = Annotated[Text, AfterValidator(_checked_term)]
 PathText = Annotated[str, AfterValidator(_checked_path)]
@@ -58,29 +84,9 @@ class TopicSpec(Section):
 
     model_config = ConfigDict(str_strip_whitespace=True)
 
-    topic: str
-    type: str | None = None  # left out: asked of the graph, or of the bag
+    topic: RosName
+    type: MessageType | None = None  # left out: asked of the graph, or of the bag
     timeout: PositiveFloat | None = None  # s
-
-    @field_validator("topic")
-    @classmethod
-    def _valid_topic(cls, topic: str) -> str:
-        if len(topic) > 200 or not re.fullmatch(r"/?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", topic, re.ASCII):
-            raise ValueError(
-                f"'{shorten(topic)}' is not a ROS topic name: use letters, digits, _ and /, "
-                "as in /robot1/odom"
-            )
-        return topic
-
-    @field_validator("type")
-    @classmethod
-    def _full_type(cls, name: str) -> str:
-        parts = re.fullmatch(r"([a-z]\w*)[/.](?:msg[/.])?([A-Z]\w*)", name, re.ASCII)
-        if parts is None:
-            raise ValueError(
-                f"'{shorten(name)}' is not a message type: write it like nav_msgs/msg/Odometry"
-            )
-        return f"{parts[1]}/msg/{parts[2]}"
 
 
 class ControlTopic(TopicSpec):
@@ -116,6 +122,7 @@ class StateSource(VectorTopic):
 
     orientation: PathText | None = None  # for world() and body(); left out: the usual places
     jump_counter: PathText | None = None  # changes when the robot's own estimate jumps
+    frame: Text | None = None  # the fixed frame of its positions, where the header does not say
 
     def links(self) -> list[Link]:
         links = [Link(name, parse_term(text)) for name, text in self.fields.items()]
@@ -129,6 +136,7 @@ class CommandTopic(VectorTopic):
 
     safe: dict[PathText, Text] = Field(default_factory=dict)  # set in the safe command only
     without_control: bool = False  # the stack grants control only while this topic flows
+    mux_output: RosName | None = None  # where `check` hears what the robot is really told
 
     def links(self) -> list[Link]:
         links = []
@@ -158,6 +166,14 @@ class CommandTopic(VectorTopic):
         return numbers | self.constants
 
 
+class ServiceCall(Section):
+    """A request with fixed values."""
+
+    service: RosName
+    type: ServiceType
+    constants: dict[PathText, Text] = Field(default_factory=dict)
+
+
 class ResetSpec(Section):
     """How the robot gets back to `start` between episodes."""
 
@@ -181,7 +197,7 @@ class ResetSpec(Section):
 
 
 class RobotSpec(Section):
-    """One topic or a list of them may stand under `state`, `command` and `heartbeat`."""
+    """Where a key takes a list, one entry may stand alone."""
 
     state: list[StateSource] = Field(default_factory=list, max_length=MOST_TOPICS)
     command: list[CommandTopic] = Field(default_factory=list, max_length=MOST_TOPICS)
@@ -189,11 +205,14 @@ class RobotSpec(Section):
         default_factory=list, max_length=MOST_TOPICS
     )  # sent with each command
     control: ControlTopic | None = None
+    on_release: list[ServiceCall] = Field(default_factory=list, max_length=MOST_TOPICS)
     safe_command: dict[str, float] | None = None
     reset: ResetSpec = ResetSpec()
     origin: Names = Field(default_factory=list)  # equal `start` where the robot is started
 
-    _one_or_many = field_validator("state", "command", "heartbeat", mode="before")(_as_list)
+    _one_or_many = field_validator("state", "command", "heartbeat", "on_release", mode="before")(
+        _as_list
+    )
 
     @field_validator("reset", mode="before")
     @classmethod
@@ -243,7 +262,9 @@ class RobotSpec(Section):
         if not position and not any(fields[name].rotation == "world" for name in planar):
             return None
         chosen = [by_end.get(end, "") for end in ("x", "y", "yaw")]
-        plain = all(name in fields and fields[name].scale == 1 for name in chosen)
+        scales = [fields[name].scale if name in fields else 0 for name in chosen]
+        # A mirrored axis must come with a mirrored heading.
+        plain = all(abs(scale) == 1 for scale in scales) and math.prod(scales) == 1
         if not plain or any(field.rotation == "world" for field in fields.values()):
             raise ValueError(
                 f"robot.origin: taking '{by_end['yaw']}' from the robot turns the plane, which "

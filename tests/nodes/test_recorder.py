@@ -54,6 +54,7 @@ def test_confirmed_episodes_survive_a_kill_and_the_next_recorder_carries_on(lab)
     np.testing.assert_equal(read_episodes(bag), EPISODES)
     assert read_run(bag).task == load_task("drone").source
     with AnyReader([bag]) as reader:
-        assert reader.topics["/task_explore/transition"].msgcount >= 150
+        assert reader.topics["/sim_first/task_explore/transition"].msgcount >= 100
+        assert reader.topics["/sim_second/task_explore/transition"].msgcount == 50
         for connection, _, data in reader.messages():
             reader.deserialize(data, connection.msgtype)
