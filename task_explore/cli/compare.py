@@ -1,16 +1,14 @@
 """`task-explore compare`: many seeded trials of several explorers, as a table and plots."""
 
+from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 from task_explore.cli.run import TaskName, WorldName
 from task_explore.errors import UsageError, shorten
-
-if TYPE_CHECKING:
-    from task_explore.trials.comparison import Comparison
 
 
 def command(
@@ -70,6 +68,7 @@ def command(
     from task_explore.reports.terminal import Display
     from task_explore.task.task import load_task
     from task_explore.trials.compare import compare, open_comparison
+    from task_explore.trials.comparison import Comparison
 
     if workers and scheduler:
         raise UsageError("--workers counts local processes: leave it out with --scheduler")
@@ -83,52 +82,22 @@ def command(
     }
     latest = None
 
-    def show(comparison: "Comparison") -> None:
+    def show(comparison: Comparison) -> None:
         nonlocal latest
         latest = comparison
         display.show(len(comparison.finished), "trials")
 
     with open_comparison(loaded, world, out, resume, **choices) as (folder, simulated, plan):
         try:
-            with Display(loaded.name, len(plan.jobs)) as display:
+            with closing(Display(loaded.name, len(plan.jobs))) as display:
                 display.show(0, "trials; finding the reference policy")
-                compare(
-                    loaded,
-                    simulated,
-                    plan,
-                    folder=folder,
-                    workers=workers,
-                    scheduler=scheduler,
-                    show=show,
-                )
+                where: dict[str, Any] = {"workers": workers, "scheduler": scheduler}
+                compare(loaded, simulated, plan, folder=folder, show=show, **where)
         except KeyboardInterrupt:
             raise typer.Exit(130) from None
         finally:
             if latest and latest.finished:
                 write_comparison(folder, latest)
-                print_comparison(latest, folder)
-
-
-def print_comparison(comparison: "Comparison", folder: Path) -> None:
-    """The table at the last checkpoint, in plain text."""
-    from task_explore.files import REPORT
-    from task_explore.reports.comparison import HEADER, bound_text, doubts, table
-    from task_explore.reports.page import as_text
-    from task_explore.reports.terminal import printable
-    from task_explore.reports.wording import count
-
-    last = comparison.plan.checkpoints[-1]
-    cells = [[as_text(cell, 3) for cell in row] for row in (HEADER, *table(comparison, last))]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    layout = "".join(f"  {{:{'<' if i < 2 else '>'}{width}}}" for i, width in enumerate(widths))
-    lines = [
-        f"{comparison.scorer.task.name}: excess cost after {count(last, 'episode')}",
-        *(layout.format(*row) for row in cells),
-        bound_text(comparison, last),
-        *doubts(comparison),
-        f"Report, plots and CSV files: {folder / REPORT}",
-    ]
-    print(printable("\n".join(lines)))
 
 
 def _words(given: list[str] | None) -> list[str]:
@@ -141,10 +110,12 @@ def _names(given: list[str] | None, every: tuple[str, ...]) -> list[str] | None:
 
 
 def _checkpoints(given: list[str] | None, episodes: int | None) -> list[int] | None:
-    from task_explore.trials.comparison import default_checkpoints
-
     if not given:
-        return None if episodes is None else default_checkpoints(episodes)
+        return (
+            None
+            if episodes is None
+            else [*(max(episodes * n // 10, 1) for n in (2, 4, 7)), episodes]
+        )
     try:
         points = [int(word) for word in _words(given)]
     except ValueError:

@@ -1,6 +1,7 @@
 """`task-explore null-space`: the model-free learner, on a deterministic simulator."""
 
 import warnings
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +10,8 @@ from typer import Option
 
 if TYPE_CHECKING:
     from task_explore.trials.model_free import Choices
+
+_NO_CHOICES = ("problem", "out", "launch", "robot")
 
 
 def command(
@@ -76,35 +79,22 @@ def command(
 
     Writes policy.json, summary.json and report.html. Exits with 1 if there is no policy to trust.
     """
+    given = {name: value for name, value in locals().items() if name not in _NO_CHOICES}
     from task_explore.errors import UsageError
     from task_explore.trials.model_free import NO_ROBOT, Choices
 
     if robot:
         raise UsageError(NO_ROBOT)
-    choices = Choices(
-        seed=seed,
-        episodes=episodes,
-        pooled=pooled,
-        guided=guided,
-        world=world,
-        keep_noise=keep_noise or None,
-        horizon=horizon,
-        features=features,
-        slip=slip,
-        reward_noise=reward_noise,
-        known_rewards=known_rewards or None,
-        schedule=schedule,
-        oracle=oracle,
-        reward_bound=reward_bound,
-    )
+    flags = {"keep_noise": keep_noise or None, "known_rewards": known_rewards or None}
+    choices = Choices(**given | flags)
     raise typer.Exit((_through_nodes if launch else _in_process)(problem, choices, out))
 
 
 def _in_process(problem: str, choices: "Choices", out: Path | None) -> int:
     from task_explore.null_space.diagnosis import AssumptionWarning
     from task_explore.null_space.training import play_episode
-    from task_explore.reports.null_space import closing_lines, progress_line, write_results
-    from task_explore.reports.terminal import Display, printable
+    from task_explore.reports.null_space import progress, write_results
+    from task_explore.reports.terminal import Display
     from task_explore.runtime.results import Results
     from task_explore.trials.model_free import set_up
     from task_explore.trials.session import deferred_interrupt
@@ -113,13 +103,13 @@ def _in_process(problem: str, choices: "Choices", out: Path | None) -> int:
     setup, environment = set_up(problem, choices)
     training = setup.training
     with Results.create(out, setup.name, setup.settings) as results, deferred_interrupt() as stop:
-        with Display(setup.name, choices.episodes) as display:
+        with closing(Display(setup.name, choices.episodes)) as display:
             while not (training.finished or stop.is_set()):
                 training.record(play_episode(training.player, environment))
-                display.show(len(training.rewards), progress_line(training))
-        summary = write_results(results.folder, setup, training.conclude())
-    print(printable("\n".join(closing_lines(summary, results.folder))))
-    return 130 if stop.is_set() else int(summary["policy"] is None)
+                display.show(*progress(training))
+        outcome = training.conclude()
+        write_results(results.folder, setup, outcome)
+    return 130 if stop.is_set() else int(outcome.policy is None)
 
 
 def _through_nodes(task: str, choices: "Choices", out: Path | None) -> int:

@@ -1,5 +1,6 @@
 """`task-explore run`: learn a task against a simulator, with no ROS."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -64,8 +65,8 @@ def command(
     Writes model.json, summary.json and report.html. Ctrl-C keeps every finished episode.
     """
     from task_explore.errors import UsageError
-    from task_explore.reports.run import write_results
-    from task_explore.reports.terminal import Display, print_summary, progress_text
+    from task_explore.reports.run import print_summary, progress, write_results
+    from task_explore.reports.terminal import STARTING, Display
     from task_explore.runtime.run_folder import Choices, open_run
     from task_explore.task.task import load_task
     from task_explore.trials.session import ScoredRun, simulate_run
@@ -76,13 +77,10 @@ def command(
     given = Choices(episodes, explorer, estimator, seed, target_excess, world, backend, prior)
     with open_run("run", loaded, out, resume, given) as results:
         run = ScoredRun(results.folder, loaded, score)
-        with Display(loaded.name, run.settings.episodes) as display:
-            display.show(0, "starting; a task's first run compiles its planner")
+        with closing(Display(loaded.name, run.settings.episodes)) as display:
+            display.show(0, STARTING)
             summary, failure = simulate_run(
-                run,
-                window,
-                lambda point: display.show(point.episodes, progress_text(point)),
-                write_results,
+                run, window, lambda point: display.show(*progress(point)), write_results
             )
     print_summary(summary, results.folder)
     if isinstance(failure, KeyboardInterrupt):

@@ -3,8 +3,6 @@
 import os
 import signal
 from array import array
-from collections.abc import Callable
-from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -17,8 +15,8 @@ from task_explore.errors import DataError, UsageError
 from task_explore.model import Model
 from task_explore.nodes.base import ERROR, LONGEST_WAIT, GraphNode, run, status_values
 from task_explore.records import Array, Episode
-from task_explore.reports.run import write_results
-from task_explore.reports.terminal import Display, print_summary, progress_text
+from task_explore.reports.run import print_summary, progress, write_results
+from task_explore.reports.terminal import STARTING, Display
 from task_explore.runtime import topics
 from task_explore.runtime.history import Effort, Status
 from task_explore.runtime.node_monitor import checksum
@@ -61,11 +59,10 @@ class Estimator(GraphNode):
         self._status: Status | None = None  # set when exploration is over
         self._begun = self._failed = False
         self._written: int | None = None  # `steps_outside_since`, as the results have it
-        self._screen = ExitStack()
-        self._show: Callable[[int, str], None] = self._log_progress
-        if not self.options.robot:  # a moving bar would hide the supervisor's lines
-            self._show = self._screen.enter_context(Display(task.name, settings.episodes)).show
-        self._show(0, "starting; a task's first run compiles its planner")
+        self._display = Display(task.name, settings.episodes)
+        # On a robot, a moving bar would hide the supervisor's lines.
+        self._show = self._log_progress if self.options.robot else self._display.show
+        self._show(0, STARTING)
 
         self._model, self._matrix, self._hessian, self._excess = map(
             self.publisher, (topics.MODEL, topics.MATRIX, topics.HESSIAN, topics.PREDICTED_EXCESS)
@@ -82,8 +79,8 @@ class Estimator(GraphNode):
         if self.options.dry_run:
             self._publish()
 
-    def _log_progress(self, episodes: int, text: str) -> None:
-        self.get_logger().info(f"{episodes} of {self._wanted} episodes: {text}")
+    def _log_progress(self, done: int, text: str = "") -> None:
+        self.get_logger().info(f"{done} of {self._wanted} episodes: {text}")
 
     def _on_transition(self, message: Any) -> None:
         if finished := self._collector.add(message):
@@ -136,8 +133,7 @@ class Estimator(GraphNode):
         text = model.to_json()
         self._model.publish(String(data=text))
         if model.episodes:
-            point = self._run.add_model(model)
-            self._show(point.episodes, progress_text(point))
+            self._show(*progress(self._run.add_model(model)))
         self._publish_figures(model)
         self._begun = True
         self.report(
@@ -158,7 +154,7 @@ class Estimator(GraphNode):
     def _write(self, status: Status) -> None:
         if self._written != self._run.steps_outside_since:
             self._written = self._run.steps_outside_since
-            self._screen.close()
+            self._display.close()
             if self._analyst.episodes:
                 summary = write_results(self._run, self._analyst.model(final=True), status)
                 print_summary(summary, self._run.folder)

@@ -2,7 +2,6 @@
 
 import signal
 import warnings
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,8 @@ from task_explore.null_space.diagnosis import AssumptionWarning
 from task_explore.null_space.tasks import step_reward
 from task_explore.null_space.training import Outcome, Played
 from task_explore.records import Array
-from task_explore.reports.null_space import closing_lines, progress_line, write_results
-from task_explore.reports.terminal import Display, printable
+from task_explore.reports.null_space import progress, write_results
+from task_explore.reports.terminal import Display
 from task_explore.runtime import topics
 from task_explore.runtime.node_monitor import checksum
 from task_explore.runtime.results import read_settings
@@ -54,8 +53,7 @@ class NullSpace(GraphNode):
         self._inputs: list[Array] = []
         self._reward, self._written = 0.0, False
         self._outcome: Outcome | None = None
-        self._screen = ExitStack()
-        self._display = self._screen.enter_context(Display(task.name, settings.episodes))
+        self._display = Display(task.name, settings.episodes)
 
         self._input, self._model = self.publisher(topics.INPUT), self.publisher(topics.MODEL)
         self.subscribe(topics.STATE, self._on_state)
@@ -95,7 +93,7 @@ class NullSpace(GraphNode):
         self._training.player.end_episode()
         self._training.record(Played(self._states, self._inputs, self._reward))
         self._states, self._inputs, self._reward = [], [], 0.0
-        self._display.show(len(self._training.rewards), progress_line(self._training))
+        self._display.show(*progress(self._training))
         if self._training.finished:
             self._conclude()
         else:
@@ -117,7 +115,7 @@ class NullSpace(GraphNode):
         if self._outcome:
             return
         self._outcome = policy, notes = self._training.conclude()
-        self._screen.close()
+        self._display.close()
         if policy is None:
             self.report(notes[0], ERROR)
             self.exit_status = 1
@@ -131,14 +129,13 @@ class NullSpace(GraphNode):
     def _write(self, served_cost: float | None = None) -> None:
         if self._outcome and not self._written:
             self._written = True
-            summary = write_results(self._folder, self._setup, self._outcome, served_cost)
-            print(printable("\n".join(closing_lines(summary, self._folder))))
+            write_results(self._folder, self._setup, self._outcome, served_cost)
 
     def close(self) -> None:
         self.drain()
         if self._training.rewards:
             self._outcome = self._outcome or self._training.conclude()
-        self._screen.close()
+        self._display.close()
         self._write()
 
 

@@ -1,7 +1,6 @@
 """Before the model-free graph starts: its checks, its folder, and a task without limits."""
 
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,7 +11,7 @@ from typing import Any
 import yaml
 
 from task_explore.errors import UsageError
-from task_explore.nodes.run_setup import checked_task, free_namespace, hold
+from task_explore.nodes import run_setup
 from task_explore.plants.world import load_world
 from task_explore.runtime.options import Options
 from task_explore.runtime.results import Results
@@ -36,11 +35,11 @@ def prepared(options: Options) -> Iterator[Options]:
     """Options for a simulated, noise-free, lock-step graph, valid while the block lasts."""
     if options.robot:
         raise UsageError(NO_ROBOT)
-    task, choices = checked_task(options), choices_in(options)
+    task, choices = run_setup.checked_task(options), choices_in(options)
     world = load_world(task, options.world or None)
     settings = task_setup(task, task_settings(world, choices), choices).settings
     with (
-        free_namespace(options) as namespace,
+        run_setup.free_namespace(options) as namespace,
         Results.create(Path(options.out) if options.out else None, task.name, settings) as results,
         TemporaryDirectory() as scratch,
     ):
@@ -73,6 +72,4 @@ def _without_safeguards(block: Any) -> Any:
 
 
 def main() -> None:
-    if len(sys.argv) != 2:
-        sys.exit("error: null_space.launch.py runs this executable: use that")
-    hold(prepared, sys.argv[1])
+    run_setup.main(prepared)

@@ -97,24 +97,19 @@ def free_namespace(options: Options) -> Iterator[str]:
 
 def _check_saved(task: Task, options: Options, stack: ExitStack) -> Options:
     """The controller gets a copy of the model if its task was edited, with the policy to match."""
-    from task_explore.runtime.saved import (
-        checked_candidate,
-        is_model_free,
-        read_saved,
-        saved_task,
-        servable_model,
-    )
+    from task_explore.runtime import saved
     from task_explore.runtime.serving import Serving, is_endless
 
     if not options.robot:
         load_world(task, options.world or None, options.backend or None)
-    name, text = options.model, read_saved(options.model)
-    if not is_model_free(text) and saved_task(text, name).source != task.source:
-        text = servable_model(text, name, task, redesign=True).to_json()
+    name, text = options.model, saved.read_saved(options.model)
+    if not saved.is_model_free(text) and saved.saved_task(text, name).source != task.source:
+        text = saved.servable_model(text, name, task, redesign=True).to_json()
         copy = Path(stack.enter_context(TemporaryDirectory()), "model_for_edited_task.json")
         copy.write_text(text)
         options = replace(options, model=str(copy))
-    checked_candidate(text, name, Serving(task, is_endless(task, options), print), options.robot)
+    serving = Serving(task, is_endless(task, options), print)
+    saved.checked_candidate(text, name, serving, options.robot)
     return options
 
 
@@ -131,6 +126,7 @@ def _open_folder(task: Task, options: Options, stack: ExitStack) -> Options:
         world=options.world or None,
         backend="robot" if options.robot else options.backend or None,
         prior=Path(options.prior) if options.prior else None,
+        namespace=options.namespace if options.robot else None,
     )
     opened = open_run("launch", task, Path(out) if out else None, options.resume, given)
     results = stack.enter_context(opened)
@@ -140,17 +136,13 @@ def _open_folder(task: Task, options: Options, stack: ExitStack) -> Options:
     )
 
 
-def hold(prepare: Callable[[Options], AbstractContextManager[Options]], request: str) -> None:
+def main(prepare: Callable[[Options], AbstractContextManager[Options]] = prepared) -> None:
     """Answer a launch file with one line of JSON, then wait for it to end."""
+    if len(sys.argv) != 2:
+        sys.exit("error: the launch files run this executable: use one of them")
     try:
-        with prepare(Options(**json.loads(request))) as options:
+        with prepare(Options(**json.loads(sys.argv[1]))) as options:
             print(json.dumps(asdict(options)), flush=True)
             sys.stdin.read()
     except (TaskExploreError, OSError) as error:
         print(json.dumps({"error": str(error)}), flush=True)
-
-
-def main() -> None:
-    if len(sys.argv) != 2:
-        sys.exit("error: the launch files run this executable: use one of them")
-    hold(prepared, sys.argv[1])

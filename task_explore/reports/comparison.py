@@ -5,25 +5,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from io import StringIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from task_explore.errors import shorten
 from task_explore.exploration.explorers import EXPLORERS
 from task_explore.files import REPORT, write_atomically
 from task_explore.reports.page import Page, as_text
+from task_explore.reports.plots import COLOURS
+from task_explore.reports.terminal import say, say_table
 from task_explore.reports.wording import count
 from task_explore.runtime.results import save_summary
 from task_explore.trials.comparison import Comparison, Job, Mark, Plan, Row
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-HEADER = (
-    *("Explorer", "Estimator", "Trials", "Mean", "Std. error"),
-    *("Median", "Worst", "Design value"),
-)
+HEADER = "Explorer", "Estimator", "Trials", "Mean", "Std. error", "Median", "Worst", "Design value"
 
 
 def table(comparison: Comparison, episodes: int) -> list[Sequence[object]]:
@@ -66,9 +63,9 @@ def doubts(comparison: Comparison) -> list[str]:
 
 
 def write_comparison(folder: Path, comparison: Comparison) -> None:
-    """Write every file from the trials finished so far."""
+    """Write every file from the trials finished so far, and print the last checkpoint's table."""
     task, world, bound = comparison.scorer.task, comparison.scorer.world, comparison.bound
-    rows, plan = comparison.rows(), comparison.plan
+    rows, plan, last = comparison.rows(), comparison.plan, comparison.plan.checkpoints[-1]
     trials = (
         (task.name, *outcome.job, *mark, outcome.failure)
         for outcome in comparison.outcomes
@@ -85,7 +82,7 @@ def write_comparison(folder: Path, comparison: Comparison) -> None:
         "command": "compare",
         "status": "finished" if comparison.complete else "interrupted",
         "backend": world.backend,
-        "episodes": plan.checkpoints[-1],
+        "episodes": last,
         **asdict(plan),
         "best_cost": comparison.scorer.best_cost,
         "bound": {"value": bound.value, "certified": bound.certified},
@@ -94,6 +91,10 @@ def write_comparison(folder: Path, comparison: Comparison) -> None:
     }
     save_summary(folder, summary)
     _page(folder, comparison).save(folder / REPORT)
+    say(f"{task.name}: excess cost after {count(last, 'episode')}")
+    say_table(HEADER, [[as_text(cell, 3) for cell in row] for row in table(comparison, last)], 2)
+    say(bound_text(comparison, last), *doubts(comparison))
+    say(f"Report, plots and CSV files: {folder / REPORT}")
 
 
 def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -156,8 +157,6 @@ def _page(folder: Path, comparison: Comparison) -> Page:
 
 def _look(plan: Plan, explorer: str, estimator: str) -> dict[str, Any]:
     """An explorer has the same colour in every comparison."""
-    from task_explore.reports.plots import COLOURS
-
     first = estimator == plan.estimators[0]
     return {
         "label": f"{explorer}, {estimator}" if len(plan.estimators) > 1 else explorer,
@@ -168,7 +167,7 @@ def _look(plan: Plan, explorer: str, estimator: str) -> dict[str, Any]:
     }
 
 
-def _draw_trials(comparison: Comparison, pairs: list[tuple[str, str]], axes: "Axes") -> None:
+def _draw_trials(comparison: Comparison, pairs: list[tuple[str, str]], axes: Axes) -> None:
     for place, pair in enumerate(pairs):
         finals = [marks[-1].excess for marks in comparison.marks(*pair)]
         heights = place + np.linspace(-0.3, 0.3, len(finals) + 2)[1:-1]
@@ -178,7 +177,7 @@ def _draw_trials(comparison: Comparison, pairs: list[tuple[str, str]], axes: "Ax
 
 
 def _draw_curves(
-    comparison: Comparison, pairs: list[tuple[str, str]], excess: "Axes", design: "Axes"
+    comparison: Comparison, pairs: list[tuple[str, str]], excess: Axes, design: Axes
 ) -> None:
     plan, bound, rows = comparison.plan, comparison.bound, comparison.rows()
     for pair in pairs:
@@ -200,7 +199,7 @@ def _draw_curves(
     design.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _scale(axes: "Axes", axis: int) -> str:
+def _scale(axes: Axes, axis: int) -> str:
     """Logarithmic, unless that would hide a value."""
     values = np.concatenate([np.asarray(line.get_xydata())[:, axis] for line in axes.lines])
     values = values[np.isfinite(values)]

@@ -1,32 +1,30 @@
 """The sections of a report that need a model alone: what matters, A, and the policy."""
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from task_explore.errors import shorten
+from task_explore.model import Model
 from task_explore.records import Array
 from task_explore.reports.page import Cell, Page, as_text
+from task_explore.reports.plots import COLOURS, GREY
 from task_explore.reports.wording import count
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from task_explore.model import Model
+from task_explore.task.task import Task
 
 _PLOTTED = 14  # entries; the table has them all
 _NINETY_PERCENT = 1.645  # standard errors
 
 
-def add_model(page: Page, model: "Model") -> None:
+def add_model(page: Page, model: Model) -> None:
     """Add the entries that matter to the task, the whole of A, and the policy."""
     _add_importance(page, model)
     _add_matrix(page, model)
     _add_policy(page, model)
 
 
-def _add_importance(page: Page, model: "Model") -> None:
+def _add_importance(page: Page, model: Model) -> None:
     page.section(
         "What matters to the task",
         "An entry of A matters when the controller is sensitive to it and it is still uncertain. "
@@ -42,10 +40,8 @@ def _add_importance(page: Page, model: "Model") -> None:
         draw_entries(share, value, model)
 
 
-def draw_entries(share: "Axes", value: "Axes", model: "Model") -> None:
+def draw_entries(share: Axes, value: Axes, model: Model) -> None:
     """The entries that matter most: each one's share, and beside it its estimate."""
-    from task_explore.reports.plots import COLOURS, GREY
-
     shares = np.nan_to_num(model.importance)
     order = np.argsort(-shares, axis=None, kind="stable")[:_PLOTTED]
     rows, columns = np.unravel_index(order, shares.shape)
@@ -72,7 +68,7 @@ def draw_entries(share: "Axes", value: "Axes", model: "Model") -> None:
         axes.set_ylim(len(order) - 0.4, -0.6)
 
 
-def _spread_out(axes: "Axes", values: Array, reach: Array) -> None:
+def _spread_out(axes: Axes, values: Array, reach: Array) -> None:
     """On one linear scale, the largest entry would hide every other's error bar."""
     largest = (np.abs(values) + reach).max() or 1.0
     linear = 10 ** np.ceil(np.log10(max(np.median(reach), 1e-3 * largest)))
@@ -85,7 +81,7 @@ def _spread_out(axes: "Axes", values: Array, reach: Array) -> None:
         axes.set_xticks([tick for tick in (*-decades, 0, *decades) if low <= tick <= high])
 
 
-def _add_matrix(page: Page, model: "Model") -> None:
+def _add_matrix(page: Page, model: Model) -> None:
     page.section(
         "The model",
         "next state = A · features + noise. Each entry of A stands over its standard error. "
@@ -107,7 +103,7 @@ def _add_matrix(page: Page, model: "Model") -> None:
     page.text(f"Inputs act {late if model.delay else 'in the step in which'} they are sent.")
 
 
-def _equations(model: "Model") -> str:
+def _equations(model: Model) -> str:
     lines = []
     for name, row, errors in zip(
         model.learned_states, model.matrix, model.standard_errors, strict=True
@@ -137,7 +133,14 @@ def rounded(value: float, error: float) -> tuple[str, str]:
     return as_text(value, 6), as_text(error, 2)
 
 
-def _add_policy(page: Page, model: "Model") -> None:
+def add_gain(page: Page, task: Task, title: str, gain: Array) -> None:
+    """A table of K in u = K (x, 1). What rounding leaves of a zero would only distract."""
+    shown = np.where(np.abs(gain) > 1e-9 * np.abs(gain).max(), gain, 0.0)
+    rows = [[name, *row] for name, row in zip(task.inputs, shown, strict=True)]
+    page.table([title, *task.states, "1"], rows)
+
+
+def _add_policy(page: Page, model: Model) -> None:
     page.section("The policy")
     task, described = model.task, model.policy().describe()
     if described["kind"] == "lqr":
@@ -145,8 +148,7 @@ def _add_policy(page: Page, model: "Model") -> None:
             "input = gain · (states, 1). This is the stationary gain, which can run for ever; the "
             "gains for each step of an episode are in the model."
         )
-        gains = zip(task.inputs, described["stationary_gain"], strict=True)
-        page.table(["input", *described["columns"]], ([name, *row] for name, row in gains))
+        add_gain(page, task, "input", np.array(described["stationary_gain"]))
     else:
         for name, law in described["inputs"].items():
             page.text(f"{name} = {law}")

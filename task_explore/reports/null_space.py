@@ -1,25 +1,25 @@
 """What a model-free run leaves behind: policy.json, summary.json and report.html."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from task_explore.files import POLICY, REPORT
 from task_explore.null_space.policy import GainPolicy, Policy
 from task_explore.null_space.training import Outcome, Played, Training
+from task_explore.reports.model import add_gain
 from task_explore.reports.page import Page, as_text
+from task_explore.reports.terminal import say
 from task_explore.runtime.results import save_summary
+from task_explore.task.task import Task
 from task_explore.trials.model_free import Setup
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
 
 
 def write_results(
     folder: Path, setup: Setup, outcome: Outcome, served_cost: float | None = None
-) -> dict[str, Any]:
-    """Write the files, and return the summary."""
+) -> None:
+    """Write the files, and print the closing lines."""
     training, task, policy, notes = setup.training, setup.task, outcome.policy, list(outcome.notes)
     if policy:
         policy.save(folder / POLICY)
@@ -29,39 +29,30 @@ def write_results(
         "command": setup.settings.command,
         "problem": setup.name,
         "backend": setup.settings.backend,
-        "options": {name: _plain(value) for name, value in setup.choices.given().items()},
+        "options": setup.choices.given(),
         "episodes": len(training.rewards),
         "learning_episodes": training.learning_episodes,
         "settled": training.settled,
         "deterministic": training.player.diagnosis.deterministic,
         "linear": training.player.diagnosis.linear,
         "policy": POLICY if policy else None,
-        "last_cost" if task else "last_reward": _last(training, -1 if task else 1),
+        "last_cost" if task else "last_reward": training.last
+        and training.last.reward * (-1 if task else 1),
         "served_cost": served_cost,
         "notes": notes,
         "rewards": training.rewards,
     }
     save_summary(folder, summary)
     _page(setup, summary, policy).save(folder / REPORT)
-    return summary
+    say(*(f"{label}: {as_text(value, 7)}" for label, value in _facts(summary).items()), *notes)
+    say(f"Policy: {folder / POLICY}" if policy else "No policy was saved.")
+    say(f"Report: {folder / REPORT}")
 
 
-def progress_line(training: Training) -> str:
-    return f"reward {as_text(training.rewards[-1])}, mean rank {training.ranks[-1]:.1f}"
-
-
-def closing_lines(summary: dict[str, Any], folder: Path) -> list[str]:
-    facts = [f"{label}: {as_text(value, 7)}" for label, value in _facts(summary).items()]
-    saved = f"Policy: {folder / POLICY}" if summary["policy"] else "No policy was saved."
-    return [*facts, *summary["notes"], saved, f"Report: {folder / REPORT}"]
-
-
-def _plain(value: object) -> object:
-    return str(value) if isinstance(value, Path) else value
-
-
-def _last(training: Training, sign: int) -> float | None:
-    return sign * training.last.reward if training.last else None
+def progress(training: Training) -> tuple[int, str]:
+    """What the terminal shows after an episode."""
+    text = f"reward {as_text(training.rewards[-1])}, mean rank {training.ranks[-1]:.1f}"
+    return len(training.rewards), text
 
 
 def _facts(summary: dict[str, Any]) -> dict[str, object]:
@@ -75,7 +66,7 @@ def _facts(summary: dict[str, Any]) -> dict[str, object]:
     }
 
 
-def _limit_notes(task: "Task", last: Played) -> list[str]:
+def _limit_notes(task: Task, last: Played) -> list[str]:
     played = np.hstack([last.states, last.actions])
     low, high = np.hstack([task.state_bounds, task.input_bounds])
     outside = np.array(task.states + task.inputs)[((played < low) | (played > high)).any(axis=0)]
@@ -103,7 +94,10 @@ def _page(setup: Setup, summary: dict[str, Any], policy: Policy | None) -> Page:
     if setup.task and setup.training.last:
         _add_trajectories(page, setup.task, setup.training.last)
     if setup.task and isinstance(policy, GainPolicy):
-        _add_gains(page, setup.task, policy)
+        page.section("Policy", "Each input is a gain times (state, 1). policy.json has all steps.")
+        add_gain(page, setup.task, "First step", policy.gains[0])
+        if policy.stationary_gain is not None:
+            add_gain(page, setup.task, "Stationary", policy.stationary_gain)
     page.section("Settings")
     page.table(["Option", "Value"], [[k, as_text(v)] for k, v in summary["options"].items()])
     if setup.task:
@@ -133,7 +127,7 @@ def _add_curves(page: Page, setup: Setup) -> None:
             panel.locator_params(axis="x", integer=True)
 
 
-def _add_trajectories(page: Page, task: "Task", last: Played) -> None:
+def _add_trajectories(page: Page, task: Task, last: Played) -> None:
     page.section("The last episode")
     times = task.dt * np.arange(len(last.states))
     with page.plot("States and inputs against time.", 2) as axes:
@@ -141,13 +135,3 @@ def _add_trajectories(page: Page, task: "Task", last: Played) -> None:
         for panel, (title, names, values) in zip(axes, groups, strict=True):
             panel.legend(panel.plot(times, values), names, ncols=1 + len(names) // 7)
             panel.set(title=title, xlabel="s")
-
-
-def _add_gains(page: Page, task: "Task", policy: GainPolicy) -> None:
-    page.section("Policy", "Each input is a gain times (state, 1). All steps are in policy.json.")
-    for title, gain in (("First step", policy.gains[0]), ("Stationary", policy.stationary_gain)):
-        if gain is not None:
-            # What rounding leaves of a zero would only distract.
-            shown = np.where(np.abs(gain) > 1e-9 * np.abs(gain).max(), gain, 0.0)
-            rows = [[name, *row] for name, row in zip(task.inputs, shown, strict=True)]
-            page.table([title, *task.states, "1"], rows)

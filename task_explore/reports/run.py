@@ -1,8 +1,10 @@
 """What `run` and `launch` leave at the end: the model, the summary and the report."""
 
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from task_explore.errors import shorten
 from task_explore.files import REPORT
@@ -10,14 +12,13 @@ from task_explore.model import Model
 from task_explore.records import Episode
 from task_explore.reports import wording
 from task_explore.reports.model import add_model
-from task_explore.reports.page import Page
+from task_explore.reports.page import Page, as_text
+from task_explore.reports.plots import COLOURS, GREY, RED
+from task_explore.reports.terminal import say
 from task_explore.runtime.history import Point, Status
 from task_explore.runtime.results import save_summary
 from task_explore.runtime.run_folder import RunFolder
 from task_explore.trials.summary import summarise
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _SHOWN_EPISODES = 6
 _SHOWN_STATES, _SHOWN_INPUTS = 24, 8
@@ -31,6 +32,21 @@ def write_results(run: RunFolder, model: Model, status: Status) -> dict[str, Any
     save_summary(run.folder, summary)
     _page(run, model, summary).save(run.folder / REPORT)
     return summary
+
+
+def progress(point: Point) -> tuple[int, str]:
+    """What the terminal shows after an episode."""
+    return point.episodes, f"predicted excess cost {as_text(point.predicted_excess, 3)}"
+
+
+def print_summary(summary: dict[str, Any], folder: Path) -> None:
+    """The closing lines."""
+    how = ", ".join(str(summary[key]) for key in ("explorer", "estimator", "backend"))
+    say(f"{summary['task']}: {summary['status']} ({how}, seed {summary['seed']})", style="bold")
+    figures = wording.figures(summary) | wording.effort(summary)
+    say(*(f"  {label:{max(map(len, figures))}}  {text}" for label, text in figures.items()))
+    say(*wording.doubts(summary), style="yellow")
+    say(wording.outlook(summary), f"Model, summary and report: {folder / REPORT}")
 
 
 def _page(run: RunFolder, model: Model, summary: dict[str, Any]) -> Page:
@@ -71,10 +87,8 @@ def _page(run: RunFolder, model: Model, summary: dict[str, Any]) -> Page:
     return page
 
 
-def draw_curve(axes: "Axes", curve: list[Point], target: float | None) -> None:
+def draw_curve(axes: Axes, curve: list[Point], target: float | None) -> None:
     """Excess cost against episodes."""
-    from task_explore.reports.plots import COLOURS, GREY
-
     points = np.array(curve, dtype=float).reshape(-1, len(Point._fields))
     points[~(np.isfinite(points) & (points > 0) & (points < 1e30))] = np.nan
     episodes, predicted, design, true = points.T
@@ -99,9 +113,7 @@ def draw_curve(axes: "Axes", curve: list[Point], target: float | None) -> None:
         axes.legend(loc="best")
 
 
-def _draw_energy(axes: "Axes", run: RunFolder) -> None:
-    from task_explore.reports.plots import COLOURS, GREY, RED
-
+def _draw_energy(axes: Axes, run: RunFolder) -> None:
     edges, below = np.arange(len(run.efforts) + 1) + 0.5, np.zeros(len(run.efforts))
     kinds = (("exploring", COLOURS[0]), ("fallback", COLOURS[4]), ("reset", GREY))
     for energy, (label, colour) in zip(np.transpose(run.efforts), kinds, strict=False):
@@ -132,10 +144,8 @@ def _add_trajectories(page: Page, run: RunFolder) -> None:
             _draw_signal(axes, run, name)
 
 
-def _draw_signal(axes: "Axes", run: RunFolder, name: str) -> None:
+def _draw_signal(axes: Axes, run: RunFolder, name: str) -> None:
     """One state or input over time: some exploration episodes, and the served one."""
-    from task_explore.reports.plots import COLOURS, GREY, RED
-
     task = run.task
 
     def draw(episode: Episode, colour: str, width: float, alpha: float = 1.0) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from task_explore.errors import DataError
 from task_explore.files import BAG, EPISODES, MODEL, dump_document, parse_document, write_atomically
 from task_explore.model import Model, load_model
-from task_explore.records import Episode
+from task_explore.records import Episode, is_number
 from task_explore.runtime.history import Effort
 from task_explore.task.task import Task
 
@@ -50,7 +50,9 @@ def read_journal(path: Path) -> Iterator[tuple[Episode, Effort]]:
                 stored = json.loads(line)
                 episode = Episode(*(np.array(stored[key], dtype=float) for key in Episode._fields))
                 effort = Effort(*(float(stored.get(key, 0)) for key in Effort._fields))
-            except (ValueError, KeyError, TypeError):
+                if np.hstack(episode).ndim != 2 or not is_number(np.array(effort)).all():
+                    raise ValueError
+            except (ValueError, KeyError, TypeError, OverflowError):
                 raise DataError(f"{path}: line {number} is damaged: {_WAY_OUT}") from None
             yield episode, effort
 

@@ -5,36 +5,33 @@ import re
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ConfigDict, ValidationError
-
-from task_explore.errors import DataError, UsageError
-from task_explore.files import (
-    BAG,
-    EPISODES,
-    MODEL,
-    POLICY,
-    PRIOR,
-    REPORT,
-    SETTINGS,
-    SUMMARY,
-    TRIALS,
-    dump_document,
-    parse_document,
-    write_atomically,
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    NonNegativeInt,
+    PositiveFloat,
+    TypeAdapter,
+    ValidationError,
 )
+
+from task_explore import files
+from task_explore.errors import DataError, UsageError
+from task_explore.files import BAG, EPISODES, MODEL, POLICY, PRIOR, REPORT, SETTINGS, SUMMARY
+from task_explore.task.changes import rebindings
+from task_explore.task.task import Task, parse_task
 
 if TYPE_CHECKING:
     from task_explore.model import Model
     from task_explore.plants.world import World
-    from task_explore.task.task import Task
 
-_OUTPUTS = (MODEL, SUMMARY, REPORT, EPISODES, BAG, POLICY, TRIALS)
+_OUTPUTS = (MODEL, SUMMARY, REPORT, BAG, EPISODES, POLICY, files.TRIALS)
 _LOCK = ".task-explore.lock"
 _VERSION = 1
+_Record = TypeVar("_Record")
 # A run may carry on with other limits or another cost, but not with other values of these.
 _DEFINING = ("name", "dt", "horizon", "states", "inputs", "feature_names")
 
@@ -49,11 +46,12 @@ class Settings(BaseModel):
     task: str  # the task file's text
     explorer: str | None = None
     estimator: str | None = None
-    seed: int = 0
+    seed: NonNegativeInt = 0
     episodes: int | None = None  # asked for, in total
-    target_excess: float | None = None
+    target_excess: PositiveFloat | None = None
     world: str | None = None  # the text of the world file or simulated model
     world_origin: str | None = None
+    namespace: str | None = None  # of the robot
 
     def simulating(self, world: "World | None") -> "Settings":
         """The same, with this world stored."""
@@ -63,7 +61,7 @@ class Settings(BaseModel):
         stored = {"backend": world.backend, "world": world.source, "world_origin": origin}
         return self.model_copy(update=stored)
 
-    def load_world(self, task: "Task") -> "World | None":
+    def load_world(self, task: Task) -> "World | None":
         """The stored world; None on a robot."""
         from task_explore.plants.world import parse_world
 
@@ -113,11 +111,8 @@ class Results:
         return results
 
     @classmethod
-    def resume(cls, out: Path | None, task: "Task", command: str) -> "Results":
+    def resume(cls, out: Path | None, task: Task, command: str) -> "Results":
         """Take the folder of an earlier run of the same command on the same task."""
-        from task_explore.task.changes import rebindings
-        from task_explore.task.task import parse_task
-
         if out is None:
             raise UsageError("--resume needs --out, the folder of the run to carry on from")
         folder = out.expanduser()
@@ -154,8 +149,7 @@ class Results:
 
     def save_settings(self, settings: Settings) -> None:
         """Replace the settings, as a resumed run does that was given other options."""
-        text = dump_document("settings", _VERSION, settings.model_dump(), indent=2)
-        write_atomically(self.folder / SETTINGS, text)
+        write_record(self.folder / SETTINGS, "settings", settings.model_dump())
 
     def close(self) -> None:
         """Let go of the folder. A new one that got no result leaves nothing behind."""
@@ -177,18 +171,26 @@ class Results:
 
 def read_settings(folder: Path) -> Settings:
     """The settings that `Results.create` stored in `folder`."""
-    path = folder / SETTINGS
-    try:
-        return Settings(**parse_document(path.read_bytes(), "settings", _VERSION, path))
-    except ValidationError as error:
-        key = error.errors()[0]["loc"][0]
-        raise DataError(f"{path}: '{key}' is missing or damaged: restore the file") from None
+    return read_record(folder / SETTINGS, "settings", Settings)
 
 
 def save_summary(folder: Path, summary: dict[str, Any]) -> None:
-    """Write summary.json. Arrays become lists, and what is not finite becomes null."""
-    text = dump_document("summary", _VERSION, _plain(summary), indent=2)
-    write_atomically(folder / SUMMARY, text)
+    write_record(folder / SUMMARY, "summary", summary)
+
+
+def read_record(path: Path, kind: str, record: type[_Record]) -> _Record:
+    """What `write_record` wrote, validated as a `record`."""
+    document = files.parse_document(path.read_bytes(), kind, _VERSION, path)
+    try:
+        return TypeAdapter(record).validate_python(document)
+    except ValidationError as error:
+        key = next(iter(error.errors()[0]["loc"]), kind)
+        raise DataError(f"{path}: '{key}' is missing or damaged: restore the file") from None
+
+
+def write_record(path: Path, kind: str, body: dict[str, Any]) -> None:
+    """Arrays become lists, and what is not finite becomes null."""
+    files.write_atomically(path, files.dump_document(kind, _VERSION, _plain(body), indent=2))
 
 
 def _new_folder(name: str) -> Path:
@@ -206,6 +208,8 @@ def _new_folder(name: str) -> Path:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
+    if isinstance(value, Path):
+        return str(value)
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

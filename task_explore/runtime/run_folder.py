@@ -36,6 +36,7 @@ class Choices(NamedTuple):
     world: str | Path | None = None
     backend: str | None = None  # analytic, pybullet or robot
     prior: Path | None = None
+    namespace: str | None = None  # of the robot
 
 
 def open_run(command: str, task: Task, out: Path | None, resume: bool, given: Choices) -> Results:
@@ -72,17 +73,18 @@ def _settings(command: str, task: Task, given: Choices, earlier: Settings | None
     backend = world.backend if world else "robot"
     if earlier and world and earlier.backend == backend and world.source != earlier.world:
         raise UsageError("the run to resume had another world: leave --world out to keep to it")
-    chosen: dict[str, Any] = earlier.model_dump() if earlier else {"explorer": "task_driven"}
+    chosen: dict[str, Any] = earlier.model_dump() if earlier else {}
     stated = given._asdict() | {"backend": given.backend or backend}
-    for key in ("backend", "explorer", "estimator", "seed"):
+    for key in ("backend", "explorer", "estimator", "seed", "namespace"):
         if stated[key] is not None:
-            if earlier and stated[key] != chosen[key]:
+            if earlier and chosen[key] not in (None, stated[key]):
                 raise UsageError(
                     f"the run to resume has the {key} {chosen[key]}: keep to it, or start a new "
                     "run with its model.json as the prior"
                 )
             chosen[key] = stated[key]
     chosen["episodes"], chosen["target_excess"] = _stopping_rule(given, earlier)
+    chosen["explorer"] = chosen.get("explorer") or "task_driven"
     chosen["estimator"] = Estimator(task, chosen.get("estimator")).method
     return Settings(**chosen | {"command": command, "task": task.source}).simulating(world)
 
@@ -90,7 +92,7 @@ def _settings(command: str, task: Task, given: Choices, earlier: Settings | None
 def _stopping_rule(given: Choices, earlier: Settings | None) -> tuple[int | None, float | None]:
     """A resumed run keeps its rule, unless the options state another."""
     rule = given.episodes, given.target_excess
-    if earlier:
+    if earlier and earlier.episodes:
         kept = earlier.episodes, earlier.target_excess
         if all(new in (None, old) for new, old in zip(rule, kept, strict=True)):
             return kept

@@ -3,23 +3,22 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from task_explore.errors import DataError, UsageError
 from task_explore.exploration.bound import lower_bound
-from task_explore.files import TRIALS, dump_document, parse_document, write_atomically
+from task_explore.files import TRIALS
 from task_explore.plants.world import World, load_world
-from task_explore.runtime.results import Results, Settings
+from task_explore.runtime.results import Results, Settings, read_record, write_record
 from task_explore.task.task import Task
 from task_explore.trials.comparison import Comparison, Job, Mark, Outcome, Plan, run_job
 from task_explore.trials.scoring import Scorer
 from task_explore.trials.workers import cores, on_cluster, on_cores
 
 PLAN = "plan.json"
-_VERSION = 1
 
 
 def compare(
@@ -73,7 +72,7 @@ def open_comparison(
         folder = results.folder
         if resume:
             simulated, plan = _resumed(results, task, world, choices)
-        write_atomically(folder / PLAN, dump_document("plan", _VERSION, asdict(plan), indent=2))
+        write_record(folder / PLAN, "plan", asdict(plan))
         try:
             yield folder, simulated, plan
         finally:
@@ -84,12 +83,7 @@ def open_comparison(
 def _resumed(
     results: Results, task: Task, world: str | None, choices: dict[str, Any]
 ) -> tuple[World, Plan]:
-    settings, path = results.settings, results.folder / PLAN
-    stored = parse_document(path.read_bytes(), "plan", _VERSION, path)
-    try:
-        earlier = Plan(**{part.name: stored[part.name] for part in fields(Plan)})
-    except (KeyError, TypeError, UsageError):
-        raise DataError(f"{path}: is damaged: restore it, or start a new comparison") from None
+    settings, earlier = results.settings, read_record(results.folder / PLAN, "plan", Plan)
     plan = replace(earlier, **choices)
     changes = {
         "task file": settings.task != task.source,
@@ -109,20 +103,16 @@ def _path(folder: Path, job: Job) -> Path:
 
 
 def _store(folder: Path, outcome: Outcome) -> None:
-    marks = [
-        {key: value if math.isfinite(value) else None for key, value in mark._asdict().items()}
-        for mark in outcome.marks
-    ]
     (folder / TRIALS).mkdir(exist_ok=True)
-    body = {"marks": marks, "failure": outcome.failure}
-    write_atomically(_path(folder, outcome.job), dump_document("trial", _VERSION, body))
+    body = {"marks": [mark._asdict() for mark in outcome.marks], "failure": outcome.failure}
+    write_record(_path(folder, outcome.job), "trial", body)
 
 
 def _stored(folder: Path, plan: Plan) -> Iterator[tuple[Job, Outcome]]:
     for job in plan.jobs:
         if not (path := _path(folder, job)).exists():
             continue
-        stored = parse_document(path.read_bytes(), "trial", _VERSION, path)
+        stored = read_record(path, "trial", dict)
         try:
             marks = [
                 Mark._make(math.inf if mark[key] is None else +mark[key] for key in Mark._fields)

@@ -64,11 +64,6 @@ def _check_count(what: str, value: object, low: int, high: int) -> None:
         raise UsageError(f"{what} is {value}: give a whole number from {low} to {high:,}")
 
 
-def default_checkpoints(episodes: int) -> list[int]:
-    """Four points on the way to `episodes`."""
-    return [max(episodes * tenths // 10, 1) for tenths in (2, 4, 7)] + [episodes]
-
-
 class Mark(NamedTuple):
     """One trial at one checkpoint. The costs are infinite once the trial has failed."""
 

@@ -10,8 +10,6 @@ from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from task_explore.errors import DataError, TaskExploreError
 from task_explore.model import Model
 from task_explore.runtime.history import Point, Status
@@ -41,16 +39,12 @@ class ScoredRun(RunFolder):
 
     @cached_property
     def _scorer(self) -> "Scorer | None":
-        task, world = self.task, self.world
-        if world is None:
+        if self.world is None:
             return None
         from task_explore.trials.scoring import Scorer
 
-        if self._score:
-            return Scorer(task, world)
-        unlimited = np.isinf(task.input_bounds).all() and not task.rate_limits
-        scorer = Scorer(task, world) if task.is_lqr and unlimited and not world.delay else None
-        return scorer if scorer and scorer.quick else None
+        scorer = Scorer(self.task, self.world)
+        return scorer if self._score or scorer.exact else None
 
 
 def simulate_run(
@@ -61,7 +55,7 @@ def simulate_run(
 ) -> tuple[dict[str, Any], BaseException | None]:
     """The summary, and what cut the run short, if anything did. Finished episodes are kept."""
     settings = run.settings
-    assert run.world and settings.explorer and settings.episodes is not None
+    assert run.world and settings.explorer and settings.episodes  # as `open_run` leaves them
     options = settings.explorer, settings.estimator, settings.seed, run.prior, window
     with Trial(run.task, run.world, *options) as trial:
         learner = trial.learner

@@ -12,8 +12,8 @@ import task_explore as te
 from task_explore.plants.world import load_world
 from task_explore.reports.model import rounded
 from task_explore.reports.page import Cell, Page, as_text
-from task_explore.reports.run import write_results
-from task_explore.reports.terminal import Display, print_summary
+from task_explore.reports.run import print_summary, write_results
+from task_explore.reports.terminal import Display
 from task_explore.reports.wording import doubts
 from task_explore.runtime.run_folder import Choices, open_run
 from task_explore.task.task import parse_task
@@ -76,8 +76,7 @@ def test_the_report_shows_the_model_that_was_saved(result):
 
 
 def test_the_terminal_shows_names_as_text(result, capsys):
-    with Display("[/x]\x1b[2J", 4) as display:
-        display.show(1, "[/y]\a")
+    Display("[/x]\x1b[2J", 4).show(1, "[/y]\a")
     print_summary(result[1], result[0])
     output = capsys.readouterr()
     assert NAME in output.out and r"[/x]\x1b[2J: 1/4 [/y]\x07" in output.err

@@ -109,6 +109,28 @@ def test_a_journal_that_lacks_episodes_never_replaces_the_model(lines):
     refused("run_lqr", "from 4 episodes, and episodes.jsonl holds|not a episodes file")
 
 
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("episodes.jsonl", '"reset_time": 0.0', '"reset_time": NaN'),
+        ("episodes.jsonl", '"inputs": [[', '"inputs": [[0], ['),
+        ("settings.json", '"seed": 0', '"seed": -1'),
+    ],
+)
+def test_damage_to_a_stored_entry_is_named(file, old, new):
+    Path("launch", file).write_text(Path("launch", file).read_text().replace(old, new))
+    refused("launch", f"{file}: .*damaged")
+
+
+def test_a_run_on_one_robot_is_not_resumed_on_another():
+    first = Choices(backend="robot", namespace="/r1")
+    with open_run("launch", CART, Path("new"), False, first):
+        Path("new/bag").mkdir()
+    open_run("launch", CART, Path("new"), True, first).close()
+    with pytest.raises(UsageError, match="has the namespace /r1"):
+        open_run("launch", CART, Path("new"), True, first._replace(namespace="/"))
+
+
 def test_a_lost_prior_never_replaces_the_model():
     Path("run_parametric/prior.json").unlink()
     refused("run_parametric", "prior.json", te.load_task("cart_pd.yaml"))
