@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from task_explore.task.fields import Term
 from task_explore.task.reading import read_document
-from task_explore.task.robot import TopicSpec
+from task_explore.task.robot import VectorTopic
 from task_explore.task.schema import TaskFile
 from task_explore.task.task import Task
 
@@ -54,7 +54,7 @@ def rebindings(before: Task, after: Task) -> list[Rebinding]:
     return list(dict.fromkeys(found))
 
 
-def _links(task: Task) -> Iterator[tuple[str, tuple[TopicSpec, Term]]]:
+def _links(task: Task) -> Iterator[tuple[str, tuple[VectorTopic, Term]]]:
     for spec in (*task.robot.state, *task.robot.command) if task.robot else ():
         for link in spec.links():
             yield link.name, (spec, link.field)

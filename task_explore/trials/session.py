@@ -44,10 +44,7 @@ class ScoredRun(RunFolder):
         from task_explore.trials.scoring import Scorer
 
         scorer = Scorer(self.task, self.world)
-        task = self.task
-        unlimited = not task.rate_limits and all(map(math.isinf, task.input_bounds.flat))
-        exact = task.is_lqr and unlimited and not self.world.delay and scorer.quick
-        return scorer if self._score or exact else None
+        return scorer if self._score or scorer.exact else None
 
 
 def simulate_run(
