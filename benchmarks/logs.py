@@ -19,8 +19,8 @@ import task_explore as te
 from benchmarks._synthetic_logs import commands, drive, records, write_bag, write_csv
 from task_explore.analysis.fitting import Method, fit
 from task_explore.analysis.preparation import prepare
-from task_explore.analysis.steps import earlier, whole
-from task_explore.analysis.validation import HORIZONS, validated
+from task_explore.estimation.data import DataSet
+from task_explore.estimation.validation import HORIZONS, validated
 from task_explore.logs.alignment import inputs_over
 from task_explore.logs.reading import read_log
 from task_explore.logs.tally import Tally
@@ -46,11 +46,10 @@ def sindy(task, dynamics, steps, delay, threshold, structured):
     """PySINDy's fit of each state's change to the task's features."""
     from pysindy import STLSQ
 
-    rows = np.flatnonzero(whole(steps, delay))
-    features = task.phi(steps.states[rows], earlier(steps.inputs, rows, delay))
+    *_, features, targets = DataSet(task, *steps).sample(delay)
     known = task.known_matrix if structured else np.full_like(task.known_matrix, np.nan)
     matrix = np.where(np.isnan(known), task.identity, known)
-    rates = (steps.next_states[rows][:, task.learned_rows] - features @ matrix.T) / task.dt
+    rates = (targets[:, task.learned_rows] - features @ matrix.T) / task.dt
     for row, free in enumerate(np.isnan(known)):
         optimiser = STLSQ(threshold=threshold).fit(features[:, free], rates[:, [row]])
         matrix[row, free] += task.dt * optimiser.coef_[0]
@@ -72,7 +71,7 @@ def across_runs(name: str, pattern: str) -> None:
                 "with fit's delay and zeros too": (cleaned, dynamics.delay, 0.0, True),
             }.items():
                 rival = sindy(task, dynamics, *settings)
-                errors[label] = validated(task, rival, other.episodes[0]).model
+                errors[label] = validated(DataSet.of(task, other.episodes), rival).model
         print(
             f"{task.name}: fitted on {fitted.name}, {result.verdict.level}, delay {dynamics.delay}"
         )

@@ -1,16 +1,13 @@
 """The next experiment: one episode of the inputs that would teach the task the most."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from task_explore.exploration.pilot import Pilot
-from task_explore.records import Array, is_number
-
-if TYPE_CHECKING:
-    from task_explore.model import Model
+from task_explore.model import Model
+from task_explore.models.rollout import rollout
+from task_explore.records import Array
 
 
 class Experiment(NamedTuple):
@@ -26,17 +23,10 @@ def next_experiment(model: Model, seed: int = 0) -> Experiment:
     task = model.task
     pilot = Pilot(task, seed=seed)
     pilot.begin(model)
-    states, sent = [np.array(task.start_state)], [np.array(task.trim_input)] * model.delay
-    while len(states) <= task.horizon and is_number(states[-1]).all():
-        sent.append(pilot.act(states[-1]))
-        with np.errstate(all="ignore"):
-            states.append(model.predict(states[-1], sent[-1 - model.delay]))
-    steps = len(states) - 1
-    return Experiment(
-        task.dt * np.arange(steps, dtype=np.float64),
-        np.array(sent[model.delay :]),
-        np.array(states[:-1]),
+    path = rollout(
+        task, model.predict, task.start_state, lambda x, *_: pilot.act(x), delay=model.delay
     )
+    return Experiment(task.dt * np.arange(float(task.horizon)), path.inputs, path.states[:-1])
 
 
 def as_csv(model: Model, experiment: Experiment) -> str:

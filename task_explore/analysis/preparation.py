@@ -1,30 +1,33 @@
 """Logs to the episodes that the estimator takes."""
 
-from __future__ import annotations
-
-import shutil
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from task_explore.analysis.commands import chosen_shift, chosen_timeout, from_rest, saturation
-from task_explore.analysis.screening import screened
-from task_explore.analysis.steps import whole
+from task_explore.analysis.commands import (
+    Misfit,
+    chosen_shift,
+    chosen_timeout,
+    from_rest,
+    saturation,
+)
 from task_explore.errors import DataError
+from task_explore.estimation.data import DataSet, chunks
+from task_explore.estimation.outliers import Outlier, covered, find_outliers
+from task_explore.files import EPISODES, PRIOR
 from task_explore.logs.alignment import inputs_over
 from task_explore.logs.reading import Log, read_log
 from task_explore.logs.sources import find_logs, storage_files
 from task_explore.logs.tally import Adjustment, Tally
-from task_explore.records import Episode
+from task_explore.records import Episode, is_number
 from task_explore.runtime.journal import read_journal
-from task_explore.runtime.results import EPISODES, PRIOR, read_settings
-from task_explore.task.task import parse_task
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
+from task_explore.runtime.results import read_settings
+from task_explore.task.changes import rebindings
+from task_explore.task.task import Task, parse_task
 
 _AS_RECORDED = "episodes of a run were taken as they were recorded"
 
@@ -52,7 +55,7 @@ def prepare(task: Task, paths: Sequence[Path], definitions: Sequence[Path] = ())
             episodes.append(
                 _cleaned(task, from_rest(task, read_log(task, path, tally, definitions)))
             )
-    if not any(whole(episode, task.delay or 0).any() for episode in episodes):
+    if not any(DataSet(task, *each).whole(task.delay or 0).any() for each in episodes):
         causes = "; ".join(f"{each.amount} {each.text}" for each in found[:8])
         raise DataError(
             f"{', '.join(map(str, logs))}: no step has a state, a command and the next state, so "
@@ -74,7 +77,7 @@ def _recorded(task: Task, path: Path, tally: Tally) -> tuple[list[Episode], dict
     if run is None:
         return None
     ran = task if run.task == task.source else parse_task(run.task, str(path))
-    if _layout(ran) != _layout(task):
+    if not _same_steps(ran, task):
         return None
     episodes = read_episodes(path)
     if not episodes:
@@ -88,39 +91,65 @@ def _recorded(task: Task, path: Path, tally: Tally) -> tuple[list[Episode], dict
 def _journal(task: Task, path: Path, tally: Tally) -> tuple[list[Episode], dict[str, Any]]:
     settings, prior = read_settings(path.parent), path.with_name(PRIOR)
     ran = parse_task(settings.task, str(path))
-    if _layout(ran) != _layout(task):
-        raise DataError(f"{path}: its run had another dt, other states or other inputs")
-    with TemporaryDirectory() as scratch:
-        # Recovery cuts off a torn last line, which a run that is still going may be writing.
-        episodes = [each for each, _ in read_journal(Path(shutil.copy(path, scratch)))]
+    if not _same_steps(ran, task):
+        raise DataError(f"{path}: its run had another dt, or other states, inputs or bindings")
+    episodes = [each for each, _ in read_journal(path)]
     tally.add("recording", len(episodes), _AS_RECORDED)
     usable = prior.exists() and ran.feature_names == task.feature_names
     return episodes, settings.model_dump() | {"prior": prior.read_text() if usable else None}
 
 
-def _layout(task: Task) -> tuple[float, list[str], list[str]]:
-    return task.dt, task.states, task.inputs
+def _same_steps(ran: Task, task: Task) -> bool:
+    same = (ran.dt, ran.states, ran.inputs) == (task.dt, task.states, task.inputs)
+    return same and not any(change.changes_meaning for change in rebindings(ran, task))
 
 
 def _cleaned(task: Task, log: Log) -> Episode:
-    # Spikes hide what the commands did, and misread commands look like spikes: screen twice.
-    draft = Tally(log.tally.log)
-    inputs = inputs_over(task, log.signals, log.times)
-    first = steps = screened(task, log.states, inputs, draft)
-    timeout = chosen_timeout(task, log, steps)
-    if timeout is not None:
-        steps = steps._replace(inputs=inputs_over(task, log.signals, log.times, timeout))
-    bounds = saturation(task, steps, log.tally)
+    """Spikes hide what the commands did, and misread commands look like spikes: look twice."""
+    tally, inputs = log.tally, inputs_over(task, log.signals, log.times)
+    states = np.vstack([log.states, np.full_like(log.states[:1], np.nan)])
+    raw = DataSet(task, states[:-1], inputs, states[1:])
+    data, outliers = _without_outliers(raw, tally)
+    if (timeout := chosen_timeout(data, log)) is not None:
+        data.inputs = inputs_over(task, log.signals, log.times, timeout)
+    misfit = Misfit(data)
+    bounds = saturation(data, misfit, tally)
     if np.isfinite(bounds).any():
-        steps = steps._replace(inputs=np.clip(steps.inputs, *bounds))
-    if shift := chosen_shift(task, steps, log.tally):
+        data.inputs = np.clip(data.inputs, *bounds)
+        misfit = Misfit(data)
+    if shift := chosen_shift(data, misfit, tally):
         for stream in log.signals.commands:
             np.clip(stream.values, *bounds[:, stream.indices], out=stream.values)
-        steps = steps._replace(inputs=inputs_over(task, log.signals, log.times, timeout, shift))
-    if steps is first:
-        log.tally.found += draft.found
-    else:
-        steps = screened(task, log.states, steps.inputs, log.tally)
+        data.inputs = inputs_over(task, log.signals, log.times, timeout, shift)
+    if data.inputs is not inputs:
+        data, outliers = _without_outliers(replace(raw, inputs=data.inputs), tally)
+    _count(raw, outliers, tally)
     text = "steps are left out because no command is known to have been in force"
-    log.tally.add("no_command", (whole(steps) & ~whole(steps, 0)).sum(), text)
-    return steps
+    tally.add("no_command", (data.whole() & ~data.whole(0)).sum(), text)
+    return data.episode
+
+
+def _without_outliers(raw: DataSet, tally: Tally) -> tuple[DataSet, list[Outlier]]:
+    kept, sent = raw.whole(), raw.whole(0)
+    for chunk in chunks(np.flatnonzero(sent)):
+        kept[chunk] = is_number(raw.task.basis(raw.states[chunk], raw.inputs[chunk])).all(axis=1)
+    text = "steps at which a feature has no finite value are left out"
+    tally.add("undefined", (sent & ~kept).sum(), text)
+    steps = np.flatnonzero(kept)
+    outliers = find_outliers(raw, steps)
+    kept[steps] = ~covered(outliers, steps)
+    return raw.only(kept), outliers
+
+
+def _count(raw: DataSet, outliers: list[Outlier], tally: Tally) -> None:
+    for index, name in enumerate(raw.task.states):
+        values, own = raw.next_states[:, index], [(a, b) for a, b, at in outliers if at == index]
+        if spikes := [max(values[first:last], key=abs) for first, last in own if first < last]:
+            largest = max(spikes, key=abs)
+            text = f"spikes in {name} (up to {largest:.4g}) that no feature explains are left out"
+            tally.add("spike", len(spikes), text, float(largest))
+        if sizes := [abs(values[a] - raw.states[a, index]) for a, b in own if a == b]:
+            text = f"jumps of {name} (up to {max(sizes):.4g}) that no feature explains are left out"
+            if abs(np.median(sizes) / math.tau - 1) < 0.1 and name not in raw.task.angles:
+                text += f": if {name} is an angle, list it under `angles`"
+            tally.add("jump", len(sizes), text, float(max(sizes)))

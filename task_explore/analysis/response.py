@@ -1,19 +1,12 @@
 """Steady gains and lags: the model in the terms that people know their robots by."""
 
-from __future__ import annotations
-
-from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from task_explore.analysis.refinement import jacobians
-from task_explore.analysis.steps import earlier, spread, whole
-from task_explore.models.dynamics import Dynamics, draw
-from task_explore.records import Array, Episode
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
+from task_explore.estimation.data import DataSet
+from task_explore.models.dynamics import Dynamics, draw, linearise
+from task_explore.records import Array
 
 SLOWEST = 0.99  # a state that keeps more of itself each step does not settle within a log
 _DRAWS = 200
@@ -29,24 +22,22 @@ class Response(NamedTuple):
     lag: float  # s: the mean time of the response, the delay included
 
 
-def responses(task: Task, dynamics: Dynamics, steps: Episode, shift: float) -> list[Response]:
+def responses(data: DataSet, dynamics: Dynamics, shift: float) -> list[Response]:
     """With the slopes averaged over the log. A model that does not settle has none.
 
     `shift` (s) is the part of the delay that was taken out of the log before the fit.
     """
-    rows = spread(np.flatnonzero(whole(steps, dynamics.delay)), 100)
-    if not len(rows):
+    task, (_, x, u, *_) = data.task, data.sample(dynamics.delay, 100)
+    if not len(x):
         return []
-    x, u = steps.states[rows], earlier(steps.inputs, rows, dynamics.delay)
     learned = task.learned_rows
     moving = [index for index, name in enumerate(task.states) if name not in task.passive_states]
     places = [moving.index(int(row)) for row in learned]
 
     def slopes(matrix: Array) -> tuple[Array, Array]:
         """I - F and G, where a small change moves as x_next = F x + G u."""
-        own, driven = jacobians(task, replace(dynamics, matrix=matrix), x, u, inputs=True)
-        leak = np.eye(len(moving)) - own.mean(axis=0)[np.ix_(moving, moving)]
-        return leak, driven.mean(axis=0)[moving]
+        jacobian = linearise(task, matrix, x, u).mean(axis=0)[moving]
+        return np.eye(len(moving)) - jacobian[:, moving], jacobian[:, len(task.states) :]
 
     leak, driven = slopes(dynamics.matrix)
     if np.abs(1 - np.linalg.eigvals(leak)).max() > SLOWEST:

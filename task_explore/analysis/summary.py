@@ -1,16 +1,12 @@
 """A fit in figures: what summary.json holds, and the report and the terminal both show."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from task_explore.analysis.fitting import Fit, Method
 from task_explore.analysis.preparation import Prepared
-from task_explore.analysis.validation import HORIZONS, Validation
 from task_explore.estimation.estimator import DEFAULT_ESTIMATOR
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
+from task_explore.estimation.validation import HORIZONS, Validation
+from task_explore.task.task import Task
 
 _NINETY_PERCENT = 1.645  # standard errors
 

@@ -42,8 +42,9 @@ def command(
     from task_explore.analysis.preparation import prepare
     from task_explore.analysis.summary import summarise
     from task_explore.analyst import Analyst
+    from task_explore.files import MODEL
     from task_explore.model import Model, load_model
-    from task_explore.runtime.results import MODEL, Results, Settings, save_summary
+    from task_explore.runtime.results import Results, Settings, save_summary
     from task_explore.task.task import load_task
 
     loaded = load_task(task)

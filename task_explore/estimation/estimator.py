@@ -1,23 +1,18 @@
 """The estimator: episodes in, `Dynamics` out."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
-from numpy.typing import NDArray
 
 from task_explore.errors import DataError, UsageError, not_one_of
 from task_explore.estimation import priors, sparse
-from task_explore.estimation.history import History
+from task_explore.estimation.data import DataSet, Mask, input_use
 from task_explore.estimation.linear import ROUNDING, column_norms, or_else
+from task_explore.estimation.outliers import Outlier, covered
 from task_explore.estimation.posterior import Posterior, solve
-from task_explore.estimation.regression import Evidence
+from task_explore.estimation.regression import Information
+from task_explore.estimation.running import RunningRegression
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array, Episode
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
+from task_explore.task.task import Task
 
 ESTIMATORS = ("least_squares", "sparse")
 DEFAULT_ESTIMATOR = "sparse"
@@ -29,12 +24,19 @@ class Estimator:
     """Fits `x_next = A phi(x, u) + w` to all the episodes added so far.
 
     The result depends on the episodes, their order and the seed; not on when `fit` was called.
+    Outliers are left out, unless `robust` is off.
     """
 
     def __init__(
-        self, task: Task, method: str | None = None, seed: int = 0, prior: Dynamics | None = None
+        self,
+        task: Task,
+        method: str | None = None,
+        seed: int = 0,
+        prior: Dynamics | None = None,
+        *,
+        robust: bool = True,
     ) -> None:
-        self.task = task
+        self.task, self._seed = task, seed
         self.method = _checked(method, DEFAULT_ESTIMATOR)
         if prior is not None and prior.matrix.shape != task.identity.shape:
             raise DataError(
@@ -47,28 +49,43 @@ class Estimator:
         self._free = np.isnan(task.known_matrix)
         self._stated = priors.centre(task)
         self._centre = np.where(self._free, prior.matrix, self._stated) if prior else self._stated
-        self._input_use = np.array(
-            [[f.has(symbol) for f in task.feature_expressions] for symbol in task.input_symbols]
-        )
         self._uniforms = sparse.random_numbers(seed, task.identity.shape)
-        self._history = History(task, prior)
+        self._running = RunningRegression(task, prior, robust)
 
     def add(self, episode: Episode) -> None:
         """Keep a copy of the episode, or raise `DataError` and keep nothing of it."""
-        self._history.add(episode)
+        self._running.add(episode)
+
+    @property
+    def outliers(self) -> list[Outlier]:
+        """The spikes and jumps that the last fit left out."""
+        return self._running.outliers
+
+    @property
+    def data(self) -> DataSet:
+        """What the last fit was made on."""
+        data = self._running.data
+        steps = np.arange(len(data.states))
+        return data.only(~covered(self.outliers, steps)) if self.outliers else data
+
+    def fit_to(self, data: DataSet) -> Dynamics:
+        """The model by the same method and prior for other data, such as a part of `data`."""
+        other = Estimator(self.task, self.method, self._seed, self._prior, robust=False)
+        other.add(data.episode)
+        return other.fit()
 
     def fit(self, method: str | None = None) -> Dynamics:
         """The model for the episodes so far, finite whatever they lack; by `method` if given."""
         method = _checked(method, self.method)
-        evidence = self._history.evidence()
-        sums, structure, prior = self._history.sums, self._history.structure, self._prior
+        information = self._running.information()
+        sums, sensor, prior = self._running.sums, self._running.sensor, self._prior
         rows = self.task.learned_rows
         gram = sums.features.T @ sums.features + (0.0 if prior is None else prior.gram)
         count = sums.count + (0 if prior is None else prior.transitions)
         sizes = self._sizes(gram, count)
-        noise = self._noise(evidence, sizes)
+        noise = self._noise(information, sizes)
 
-        table = evidence.table / np.sqrt(noise.diagonal())[rows, None, None]
+        table = information.table / np.sqrt(noise.diagonal())[rows, None, None]
         if self._prior_belief is not None:
             table = priors.with_belief(table, self._prior_belief)
         units = sizes.states[rows, None] / sizes.features * self._free
@@ -83,28 +100,28 @@ class Estimator:
             posterior = sparse.shrink(posterior, self._stated, eligible, shared, self._uniforms)
 
         sensor_noise = np.zeros(len(noise))
-        if structure.sensor is not None:
-            noise, sensor_noise = structure.sensor.split(noise, posterior.mean, sums.learned)
-        elif prior is not None and evidence.freedom < LEAST_FREEDOM:
+        if sensor is not None:
+            noise, sensor_noise = sensor.split(self.task, noise, posterior.mean)
+        elif prior is not None and information.freedom < LEAST_FREEDOM:
             sensor_noise = prior.sensor_noise
         return Dynamics(
             matrix=posterior.mean,
             covariance=posterior.covariance,
             noise=noise,
             gram=gram,
-            delay=structure.delay,
+            delay=self._running.delay,
             transitions=count,
             sensor_noise=sensor_noise,
             excited=np.logical_and.reduce(from_data.determined | ~self._free),
         )
 
-    def _may_be_zero(self, from_data: Posterior, posterior: Posterior) -> NDArray[np.bool_]:
+    def _may_be_zero(self, from_data: Posterior, posterior: Posterior) -> Mask:
         """The entries that the sparse prior covers."""
-        sums = self._history.sums
+        sums = self._running.sums
         scores, errors = from_data.scores(self._stated)
         squares = column_norms(sums.features) ** 2
         eligible = from_data.determined & self._free
-        eligible &= sparse.tested_features(scores, self._input_use, squares, sums.peaks)
+        eligible &= sparse.tested_features(scores, input_use(self.task), squares, sums.peaks)
         if posterior is not from_data:
             # Where the nominal belief outweighs the data, a small estimate only echoes it.
             eligible &= posterior.scores(self._stated)[1] > 0.7 * errors
@@ -113,7 +130,7 @@ class Estimator:
 
     def _sizes(self, gram: Array, count: int) -> priors.Sizes:
         """Sizes in the data, so that units do not matter; expected ones where there are none."""
-        sums, expected = self._history.sums, self._expected
+        sums, expected = self._running.sums, self._expected
         learned = sums.targets[:, self.task.learned_rows]
         states, changes = np.zeros((2, len(expected.states)))
         states[self.task.learned_rows] = column_norms(learned)
@@ -127,11 +144,11 @@ class Estimator:
             or_else(changes / root, expected.changes),
         )
 
-    def _noise(self, evidence: Evidence, sizes: priors.Sizes) -> Array:
+    def _noise(self, information: Information, sizes: priors.Sizes) -> Array:
         """The residuals' covariance; with too few of them, a cautious stand-in."""
-        sums = self._history.sums
-        if evidence.freedom >= LEAST_FREEDOM:
-            noise = evidence.residual
+        sums = self._running.sums
+        if information.freedom >= LEAST_FREEDOM:
+            noise = information.residual
         elif self._prior is not None:
             noise = self._prior.noise
         elif sums.count:

@@ -9,22 +9,14 @@ of the present features that is left after regression on the noisy states and th
 data, only the surprise in the noisy states is given up; this holds in closed loop too.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
-from numpy.typing import NDArray
 
+from task_explore.estimation.data import Mask, Rows
 from task_explore.estimation.linear import reduce_rows, span
-from task_explore.estimation.regression import Evidence, LeastSquares
-from task_explore.estimation.serial import whiten
-from task_explore.estimation.structure import SensorNoise
-from task_explore.estimation.tape import Rows
+from task_explore.estimation.noise import SensorNoise, whiten
+from task_explore.estimation.regression import Information, LeastSquares
 from task_explore.records import Array
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
+from task_explore.task.task import Task
 
 AVERAGING = 0.8  # per step: how much of the running average is kept
 LEAST_SHARE = 0.02
@@ -33,13 +25,11 @@ LEAST_SHARE = 0.02
 class Instrumented(LeastSquares):
     """The residuals' correlation only weights the instruments: a wrong value adds no bias."""
 
-    def __init__(
-        self, task: Task, learned: NDArray[np.bool_], sensor: SensorNoise, delay: int
-    ) -> None:
-        n_phi, n_x = len(task.feature_names), len(learned)
-        super().__init__(n_phi, learned)
+    def __init__(self, task: Task, sensor: SensorNoise, delay: int) -> None:
+        super().__init__(task)
+        n_phi, n_x = self.n_phi, len(task.states)
         self._noisy = noisy = sensor.noisy
-        self._correlation = sensor.correlation[learned, None]
+        self._correlation = sensor.correlation[self.learned, None]
         # A delayed input was chosen before the present measurement.
         self._safe_inputs = len(task.inputs) if delay else 0
         self._with_states = 3 * (n_phi + len(task.known_states)) + self._safe_inputs + n_x
@@ -51,7 +41,7 @@ class Instrumented(LeastSquares):
     def instruments(self, rows: Rows) -> Array:
         """[two steps' past, its average, delayed inputs, clean states, noisy states, features].
 
-        Only the combinations that `evidence` forms are uncorrelated with the residuals. With two
+        Only the combinations that `information` forms are uncorrelated with the residuals. With two
         steps a smooth input is predictable, and is not mistaken for a reaction to the state.
         """
         before = np.roll(rows.table, 1, axis=0)
@@ -71,26 +61,26 @@ class Instrumented(LeastSquares):
         self._joint = reduce_rows(self._joint, np.concatenate([instruments, targets], axis=1))
         self._differences = reduce_rows(self._differences, np.diff(instruments, axis=0, append=0))
 
-    def evidence(self) -> Evidence:
-        basis, recipe = span(self._joint[:, : len(self._differences)])
+    def information(self) -> Information:
+        basis, whitening = span(self._joint[:, : len(self._differences)])
         joint = basis.T @ self._joint
         valid = self._valid_directions(joint)
 
         # For unit instruments Z and residuals with lag-one correlation c, the errors have the
         # covariance (1 + 2 c) I - c dZ'dZ. One rotation makes that diagonal for every state.
-        differences = self._differences @ recipe @ valid
+        differences = self._differences @ whitening @ valid
         roughness, rotation = np.linalg.eigh(differences.T @ differences)
         valid = valid @ rotation
         weights = (1 + self._correlation * (2 - np.clip(roughness, 0, 4)))[..., None] ** -0.5
         projected = valid.T @ joint[:, self._with_states :]
         tables = weights * self._tables(projected)
 
-        unknowns = span(projected[:, : self.n_phi]).recipe
+        unknowns = span(projected[:, : self.n_phi]).whitening
         best, triangle = np.linalg.qr(tables[..., :-1] @ unknowns)
         tables = best.swapaxes(1, 2) @ tables
         solution = np.zeros((self.n_phi, len(self.learned)))
         solution[:, self.learned] = unknowns @ np.linalg.solve(triangle, tables[..., -1:])[..., 0].T
-        return self._complete(tables, recipe @ valid @ (weights * best), solution)
+        return self._complete(tables, whitening @ valid @ (weights * best), solution)
 
     def _valid_directions(self, joint: Array) -> Array:
         """Orthonormal instruments, as combinations of the rows of `joint`."""
@@ -105,6 +95,6 @@ class Instrumented(LeastSquares):
         return np.concatenate([safe, fresh @ mixes[:, share > LEAST_SHARE]], axis=1)
 
 
-def _has_past(rows: Rows) -> NDArray[np.bool_]:
+def _has_past(rows: Rows) -> Mask:
     """Whether the two steps before each row are there too."""
     return rows.follows & np.roll(rows.follows, 1)

@@ -36,7 +36,7 @@ class Span(NamedTuple):
     """The space that a table's columns span, whatever their units."""
 
     basis: Array  # (rows, rank), orthonormal
-    recipe: Array  # (columns, rank): table @ recipe = basis
+    whitening: Array  # (columns, rank): table @ whitening = basis
 
 
 def span(table: Array, sizes: Array | None = None) -> Span:
@@ -45,3 +45,9 @@ def span(table: Array, sizes: Array | None = None) -> Span:
     left, values, right = np.linalg.svd(table / sizes, full_matrices=False)
     rank = np.count_nonzero(values > RANK_TOLERANCE)
     return Span(left[:, :rank], right[:rank].T / values[:rank] / sizes[:, None])
+
+
+def unexplained(values: Array, by: Array) -> Array:
+    """What is left of `values` after least squares on the columns of `by` and a constant."""
+    basis = span(np.column_stack([by, np.ones(len(by))])).basis
+    return values - basis @ (basis.T @ values)

@@ -1,10 +1,10 @@
-"""From evidence to an estimate of A with its covariance, also where the evidence says nothing."""
+"""From square-root information to an estimate of A, also where the data say nothing."""
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from task_explore.estimation.data import Mask
 from task_explore.records import Array
 
 # Both in the units of `solve`, in which 1 lets a typical feature value produce the whole state.
@@ -16,7 +16,7 @@ SIGNIFICANT = 5.0  # standard errors from the centre at which a direction is est
 class Posterior(NamedTuple):
     mean: Array  # (n_learned, n_phi)
     covariance: Array  # (n_learned, n_phi, n_phi)
-    determined: NDArray[np.bool_]  # (n_learned, n_phi)
+    determined: Mask  # (n_learned, n_phi)
 
     def scores(self, centre: Array) -> tuple[Array, Array]:
         """Each entry's distance from `centre` in standard errors, and those errors (1 if fixed)."""
@@ -26,12 +26,12 @@ class Posterior(NamedTuple):
 
 
 def misfit(table: Array, matrix: Array) -> Array:
-    """What `matrix` leaves of the targets of an evidence table: (n_learned, m)."""
+    """What `matrix` leaves of the targets of an information table: (n_learned, m)."""
     return table[..., -1] - np.einsum("imj,ij->im", table[..., :-1], matrix)
 
 
 def solve(table: Array, centre: Array, units: Array) -> Posterior:
-    """Least squares on evidence with unit errors; undetermined directions stay at `centre`.
+    """Truncated SVD of equations with unit errors; undetermined directions stay at `centre`.
 
     `units` (n_learned, n_phi) is each state's size over each feature's. Zero fixes an entry.
     """

@@ -1,19 +1,15 @@
 """What is known before the data: typical sizes, nominal dynamics, known entries, earlier models."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from task_explore.estimation.data import Mask
 from task_explore.estimation.linear import column_norms, or_else
 from task_explore.estimation.posterior import misfit
 from task_explore.models.dynamics import Dynamics, covariance_root
 from task_explore.records import LARGEST_VALUE, Array
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
+from task_explore.task.task import Task
 
 # A belief that the data contradict has its variance multiplied by the likeliest of these,
 WIDENINGS = 4.0 ** np.arange(21)
@@ -37,7 +33,7 @@ class Belief(NamedTuple):
     inverse_root: Array  # (n_learned, n_phi, n_phi); zero in rows with no belief
 
 
-def _has_nominal(task: Task) -> NDArray[np.bool_]:
+def _has_nominal(task: Task) -> Mask:
     stated = task.nominal.dynamics if task.nominal else {}
     return np.array([[name in stated] for name in task.learned_states])
 
@@ -87,11 +83,11 @@ def model_belief(task: Task, model: Dynamics) -> Belief:
     norms = or_else(np.sqrt(model.gram.diagonal()))
     values, vectors = np.linalg.eigh(model.gram / np.outer(norms, norms))
     seen = values > 1e-11
-    recipe = vectors[:, seen] / np.sqrt(values[seen]) / norms[:, None]
+    directions = vectors[:, seen] / np.sqrt(values[seen]) / norms[:, None]
     whiten = (vectors[:, seen] * np.sqrt(values[seen])).T * norms
     noise = model.noise.diagonal()[task.learned_rows, None, None] * np.eye(len(whiten))
     values, vectors = np.linalg.eigh(noise - whiten @ model.covariance @ whiten.T)
-    lacking = recipe @ vectors * np.sqrt(np.maximum(values, 0.0))[:, None]
+    lacking = directions @ vectors * np.sqrt(np.maximum(values, 0.0))[:, None]
     covariance = model.covariance + lacking @ lacking.swapaxes(1, 2)
     # The least that rounding leaves uncertain, which keeps the root invertible.
     variance = np.einsum("ijj->ij", covariance)
@@ -101,7 +97,7 @@ def model_belief(task: Task, model: Dynamics) -> Belief:
 
 
 def with_belief(table: Array, belief: Belief) -> Array:
-    """Evidence with unit errors, extended by the belief, which yields where it is contradicted."""
+    """Square-root information extended by the belief, widened by empirical Bayes if refuted."""
     left, strength, _ = np.linalg.svd(table[..., :-1] @ belief.root, full_matrices=False)
     scores = np.einsum("imk,im->ik", left, misfit(table, belief.mean))
     variance = 1 + WIDENINGS[:, None, None] * strength**2

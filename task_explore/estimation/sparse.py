@@ -1,4 +1,4 @@
-"""A sparsity prior on the entries of A, learned from the data that it is applied to.
+"""A spike-and-slab prior on the entries of A, with its weights set by empirical Bayes.
 
 Each entry, measured from its centre, is drawn from a mixture of zero-mean normals: a point mass
 and a geometric grid of widths. The weights are fitted, so a dense system puts them on the widest
@@ -12,8 +12,8 @@ covariance C - C (E[P] - Cov[P z]) C.
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
+from task_explore.estimation.data import Mask
 from task_explore.estimation.posterior import Posterior
 from task_explore.records import Array
 
@@ -31,9 +31,7 @@ def random_numbers(seed: int, shape: tuple[int, ...]) -> Array:
     return np.random.default_rng(seed).random((WARM_UP + SWEEPS, *shape))
 
 
-def tested_features(
-    scores: Array, input_use: NDArray[np.bool_], squares: Array, peaks: Array
-) -> NDArray[np.bool_]:
+def tested_features(scores: Array, input_use: Mask, squares: Array, peaks: Array) -> Mask:
     """Features for which a small estimate suggests a zero, and not just a weak experiment.
 
     Left out are rare features, and those of an input that has shown no effect at all: an
@@ -55,7 +53,7 @@ def independence(noise: Array) -> Array:
 
 
 def shrink(
-    posterior: Posterior, centre: Array, eligible: NDArray[np.bool_], noise: Array, uniforms: Array
+    posterior: Posterior, centre: Array, eligible: Mask, noise: Array, uniforms: Array
 ) -> Posterior:
     """`posterior` under the learned prior, which covers the `eligible` entries only."""
     scores, errors = posterior.scores(centre)
@@ -86,7 +84,7 @@ def _sample(
     precision: Array,
     current: Array,
     scores: Array,
-    doubtful: NDArray[np.bool_],
+    doubtful: Mask,
     variances: Array,
     counts: Array,
     uniforms: Array,

@@ -1,9 +1,6 @@
 """Streams at any rates to the task's steps: states at the start of each, inputs held over it."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +10,7 @@ from task_explore.logs.cleaning import GAP_PERIODS, is_gap
 from task_explore.logs.streams import Signals, Stream, period_of, values_at
 from task_explore.logs.tally import Tally
 from task_explore.records import Array
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
+from task_explore.task.task import Task
 
 SLOWEST = 5.5  # steps between samples of a state, beyond which interpolation is invention
 MOST_STEPS = 50_000_000

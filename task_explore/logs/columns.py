@@ -1,11 +1,8 @@
 """A table's columns to a task's signals, as its `log` block says."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,9 +23,7 @@ from task_explore.records import Array, is_number
 from task_explore.task.expressions import ExpressionError, Scope, number
 from task_explore.task.functions import numpy_function
 from task_explore.task.log import ANGLE_UNITS, UNITS, Column, LogSpec, Signal
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
+from task_explore.task.task import Task
 
 _NAME = re.compile(r"(?<![\w.])[^\W\d]\w*\b(?!\s*\()")
 _CONSTANTS = ("pi", "dt")

@@ -1,10 +1,8 @@
 """Any log to the steps of a task."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +12,7 @@ from task_explore.logs.sources import storage_files
 from task_explore.logs.streams import Signals, fresh_samples, sound_states
 from task_explore.logs.tally import Tally
 from task_explore.records import Array
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
+from task_explore.task.task import Task
 
 
 class Log(NamedTuple):

@@ -1,24 +1,19 @@
 """The results of `fit`: the model, its summary, the next experiment and the report."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from task_explore.analysis.experiment import Experiment, as_csv
-from task_explore.analysis.steps import reach, rollout, whole
+from task_explore.analysis.fitting import Fit
 from task_explore.analysis.summary import error_table, other_remarks, response_text
 from task_explore.errors import shorten
-from task_explore.files import write_atomically
+from task_explore.estimation.validation import predicted, run_lengths
+from task_explore.files import REPORT, write_atomically
 from task_explore.reports.model import add_model
 from task_explore.reports.page import Page
 from task_explore.reports.plots import COLOURS, GREY
-from task_explore.runtime.results import REPORT
-
-if TYPE_CHECKING:
-    from task_explore.analysis.fitting import Fit
 
 EXPERIMENT = "next_experiment"
 _TONES = {"informative": "good", "doubtful": "warning", "uninformative": "bad"}
@@ -83,18 +78,16 @@ def _add_validation(page: Page, result: Fit, summary: dict[str, Any]) -> None:
         page.text("The same for the final model, on the logs given as --validate:")
         page.table(*error_table(summary["validation_on_other_logs"]))
 
-    task, steps, dynamics = result.model.task, result.steps, result.model.dynamics
-    usable = whole(steps, dynamics.delay)
+    task, steps, dynamics = result.model.task, result.checks.data, result.model.dynamics
+    usable = steps.whole(dynamics.delay)
     shown = _liveliest(steps.states[:, task.learned_rows], usable)
-    lengths, predicted = reach(usable), np.full_like(steps.states, np.nan)
-    rows = np.arange(len(usable))[shown]
+    rows, modelled = np.arange(len(usable))[shown], np.full_like(steps.states, np.nan)
     begins = ~np.roll(usable, 1)[rows] | ((rows - rows[0]) % _PLOTTED_AHEAD == 0)
-    starts = rows[begins & usable[rows]]
-    lengths = np.minimum(lengths[starts], np.diff(starts, append=rows[-1] + 1) - 1)
-    for ahead, (at, _, _, following) in enumerate(
-        rollout(task, dynamics, steps, starts, _PLOTTED_AHEAD)
-    ):
-        predicted[at[ahead < lengths]] = following[ahead < lengths]
+    starts, ahead = rows[begins & usable[rows]], np.arange(_PLOTTED_AHEAD)[:, None]
+    apart = np.diff(starts, append=rows[-1] + 1)
+    alive = ahead < np.minimum(run_lengths(usable)[starts], apart - 1)
+    path = predicted(steps, dynamics, starts, _PLOTTED_AHEAD)
+    modelled[(starts + ahead)[alive]] = path.states[1:][alive]
     times = task.dt * np.arange(len(rows))
     states = list(zip(task.learned_states, task.learned_rows, strict=True))[:_PLOTTED_SIGNALS]
     caption = (
@@ -105,7 +98,7 @@ def _add_validation(page: Page, result: Fit, summary: dict[str, Any]) -> None:
         for axes, (name, row) in zip(panels, states, strict=True):
             axes.plot(times, steps.next_states[shown, row], color=GREY, linewidth=0.8)
             axes.set(title=shorten(name), ylim=axes.get_ylim(), xlim=(0, len(times) * task.dt))
-            axes.plot(times, predicted[shown, row], color=COLOURS[0], linewidth=1.3)
+            axes.plot(times, modelled[shown, row], color=COLOURS[0], linewidth=1.3)
         scaled = (steps.inputs[shown] - task.trim_input) / task.input_scale
         lines = last.plot(times, scaled[:, :_PLOTTED_SIGNALS], linewidth=1)
         last.legend(lines, [shorten(name, 24) for name in task.inputs], ncols=6, loc="upper right")

@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 import task_explore as te
 from task_explore.analysis.fitting import Method, fit
 from task_explore.analysis.preparation import prepare
-from task_explore.analysis.validation import HORIZONS
+from task_explore.estimation.validation import HORIZONS
 from task_explore.task.task import parse_task
 
 TASK = parse_task("""

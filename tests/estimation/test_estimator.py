@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_equal
 
 from task_explore.errors import DataError, UsageError
+from task_explore.estimation.data import CHUNK
 from task_explore.estimation.estimator import ESTIMATORS, Estimator
-from task_explore.estimation.tape import CHUNK
 from task_explore.models.dynamics import draw, predict
 from task_explore.records import Episode
 from task_explore.task.task import parse_task

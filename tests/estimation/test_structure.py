@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from task_explore.estimation.serial import whiten
+from task_explore.estimation.noise import whiten
 from task_explore.records import Episode
 from task_explore.task.task import parse_task
 

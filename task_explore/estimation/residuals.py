@@ -1,18 +1,14 @@
-"""Whether what the model leaves unexplained is mere noise, as its intervals assume."""
+"""Residual correlation tests: whether what the model misses is mere noise, as it assumes."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from task_explore.analysis.steps import earlier, features, unexplained, whole
-from task_explore.estimation.linear import column_norms, or_else
-from task_explore.models.dynamics import Dynamics, predict
-from task_explore.records import Array, Episode
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
+from task_explore.estimation.data import DataSet, earlier, finite_features
+from task_explore.estimation.linear import column_norms, or_else, unexplained
+from task_explore.models.dynamics import Dynamics
+from task_explore.records import Array
+from task_explore.task.task import Task
 
 LAGS = 20
 NEGLIGIBLE = 0.1  # a correlation that no amount of data makes worth a mention
@@ -35,33 +31,30 @@ class Residuals(NamedTuple):
         return max(abs(self.memory), abs(self.correlation)) <= self.threshold
 
 
-def residual_checks(task: Task, dynamics: Dynamics, steps: Episode) -> list[Residuals]:
+def residual_checks(data: DataSet, dynamics: Dynamics) -> list[Residuals]:
     """Correlations of the residuals with their own past, earlier inputs and missing terms."""
-    rows = np.flatnonzero(whole(steps, dynamics.delay))
-    acting = earlier(steps.inputs, rows, dynamics.delay)
-    learned = task.learned_rows
-    with np.errstate(all="ignore"):
-        misses = steps.next_states[rows] - predict(task, dynamics, steps.states[rows], acting)
-    misses = np.nan_to_num(misses[:, learned], posinf=0.0, neginf=0.0)
+    task, learned = data.task, data.task.learned_rows
+    rows, present, acting, values, targets = data.sample(dynamics.delay)
+    misses = targets[:, learned] - values @ dynamics.matrix.T
     # What is left of a noise-free log is rounding, whose pattern means nothing.
     sizes = column_norms(misses)
-    exact = sizes <= 1e-5 * column_norms(steps.next_states[rows][:, learned])
+    exact = sizes <= 1e-5 * column_norms(targets[:, learned])
     units = np.where(exact, 0.0, misses / or_else(sizes))
-    tape = np.zeros((len(steps.states) + LAGS, len(learned)))
-    tape[rows] = units
-    memory = np.array([(units * tape[rows + lag]).sum(axis=0) for lag in range(1, LAGS + 1)])
+    padded = np.zeros((len(data.states) + LAGS, len(learned)))
+    padded[rows] = units
+    memory = np.array([(units * padded[rows + lag]).sum(axis=0) for lag in range(1, LAGS + 1)])
 
     noisy = bool(dynamics.sensor_noise.any())
     # Sensor noise is in both a state and its residual, but not in the state before.
-    states = earlier(steps.states, rows, int(noisy))
-    states = np.where(np.isnan(states), steps.states[rows], states)
+    before = earlier(data.states, rows, int(noisy))
+    states = np.where(data.whole()[rows - 1, None] & (rows > 0)[:, None], before, present)
     terms = _terms(task, states, acting)
     for lag in range(int(noisy), dynamics.delay + 4):
-        sent = earlier(steps.inputs, rows, lag)
+        sent = earlier(data.inputs, rows, lag)
         for name, column in zip(task.inputs, np.where(np.isnan(sent), acting, sent).T, strict=True):
             terms[f"{name} as sent {lag} steps before"] = column
     table = np.column_stack(list(terms.values()))
-    left = unexplained(table, features(task, states, acting))
+    left = unexplained(table, finite_features(task, states, acting))
     new = column_norms(left) > 1e-6 * column_norms(table)
     left = np.where(new, left / or_else(column_norms(left)), 0.0)
     correlations = left.T @ units
@@ -69,7 +62,7 @@ def residual_checks(task: Task, dynamics: Dynamics, steps: Episode) -> list[Resi
         terms["a constant"] = np.ones(len(rows))
         correlations = np.vstack([correlations, units.sum(axis=0) / np.sqrt(max(len(rows), 1))])
 
-    changes = or_else(column_norms((steps.next_states[rows] - steps.states[rows])[:, learned]))
+    changes = or_else(column_norms((targets - present)[:, learned]))
     threshold = max(NEGLIGIBLE, 4.5 / np.sqrt(max(len(rows), 1)))
     return [
         Residuals(

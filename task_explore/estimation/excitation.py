@@ -1,24 +1,19 @@
-"""What a log shows of each input: whether it varies, has an effect, or only mirrors the state."""
+"""What the data show of each input: whether it varies, has an effect, or only mirrors the state."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from task_explore.analysis.steps import (
-    Rows,
+from task_explore.estimation.data import (
+    DataSet,
+    Steps,
     complete,
-    depends_on_inputs,
     earlier,
-    features,
-    unexplained,
-    whole,
+    finite_features,
+    input_use,
 )
-from task_explore.records import Array, Episode
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
+from task_explore.estimation.linear import unexplained
+from task_explore.records import Array
 
 MEASURABLE = 25.0  # the least gain in log likelihood, doubled, that is not chance: five deviations
 MIRROR = 1e-3  # the share of an input's variance that must be its own
@@ -27,7 +22,7 @@ FEEDBACK = 0.2  # the share of an input's surprises that the state explains in a
 
 
 class Excitation(NamedTuple):
-    """One input in a log."""
+    """One input."""
 
     input: str
     deviation: float
@@ -41,28 +36,27 @@ class Excitation(NamedTuple):
         return self.deviation > 0 and self.own_share < MIRROR
 
 
-def excitations(task: Task, steps: Episode, delay: int) -> list[Excitation]:
-    """One for each input whose effect has to be learned."""
-    rows = np.flatnonzero(whole(steps, delay) & whole(steps, 0))
+def excitations(data: DataSet, delay: int) -> list[Excitation]:
+    """One for each input whose effect has to be learned, by likelihood-ratio tests."""
+    task, enters = data.task, input_use(data.task)
+    rows, states, acting, values, targets = data.only(data.whole(0)).sample(delay)
     if len(rows) < 3:
         return []
-    states, acting = steps.states[rows], earlier(steps.inputs, rows, delay)
-    values, enters = features(task, states, acting), depends_on_inputs(task)
-    targets = steps.next_states[rows][:, task.learned_rows]
+    targets = targets[:, task.learned_rows]
     floor = 1e-14 * (targets**2).sum(axis=0) + 1e-300
     misfit = _squares(targets, values) + floor
     needed = [name not in task.passive_states for name in task.states]
     context = np.hstack([states[:, needed], values[:, ~enters.any(axis=0)]])
-    past = np.hstack([np.nan_to_num(earlier(steps.inputs, rows, lag)) for lag in (1, 2, 3)])
+    past = np.hstack([np.nan_to_num(earlier(data.inputs, rows, lag)) for lag in (1, 2, 3)])
     found = []
     for index, name in enumerate(task.inputs):
         if not np.isnan(task.known_matrix[:, enters[index]]).any():
             continue
-        sent = steps.inputs[rows, index]
+        sent = data.inputs[rows, index]
         deviation = sent.std() if sent.std() > 1e-9 * np.abs(sent).max() else 0.0
         steady = acting.copy()
         steady[:, index] = acting[:, index].mean()
-        gained = (_squares(targets, features(task, states, steady)) + floor) / misfit
+        gained = (_squares(targets, finite_features(task, states, steady)) + floor) / misfit
         evidence = max(len(rows) - len(values.T) - 1, 0) * np.log(gained.max())
         reacts = _squares(sent, np.hstack([past, context])) < (1 - FEEDBACK) * _squares(sent, past)
         found.append(
@@ -72,13 +66,13 @@ def excitations(task: Task, steps: Episode, delay: int) -> list[Excitation]:
                 float(_squares(sent, context) / (len(rows) * deviation**2)) if deviation else 0.0,
                 bool(deviation and reacts and len(rows) > 10 * len(context.T)),
                 bool(deviation and evidence > MEASURABLE + 2 * enters[index].sum()),
-                _is_plain(steps.inputs[:, [index]], rows, max(round(0.1 / task.dt), 1)),
+                _is_plain(data.inputs[:, [index]], rows, max(round(0.1 / task.dt), 1)),
             )
         )
     return found
 
 
-def _is_plain(sent: Array, rows: Rows, spacing: int) -> bool:
+def _is_plain(sent: Array, rows: Steps, spacing: int) -> bool:
     """Whether two earlier values all but fix the next."""
     table = np.hstack([earlier(sent, rows, lag * spacing) for lag in range(3)])
     table = table[complete(table)]

@@ -1,20 +1,16 @@
-"""Whether the logs are informative for the task, and if not, why."""
+"""Whether the data are informative for the task, and if not, why."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from task_explore.analysis.excitation import Excitation
-from task_explore.analysis.residuals import Residuals
-from task_explore.analysis.steps import depends_on_inputs
-from task_explore.analysis.validation import HORIZONS, Validation
-from task_explore.logs.tally import Adjustment
-
-if TYPE_CHECKING:
-    from task_explore.model import Model
+from task_explore.estimation.checks import Checks
+from task_explore.estimation.data import input_use
+from task_explore.estimation.validation import HORIZONS
+from task_explore.models.dynamics import Dynamics
+from task_explore.records import Array
+from task_explore.task.task import Task
 
 Level = Literal["informative", "doubtful", "uninformative"]
 Reason = tuple[Level, str]
@@ -24,23 +20,19 @@ DOUBTFUL_EXCESS, HOPELESS_EXCESS = 0.1, 0.5  # of the expected cost
 WORSE_THAN_HOLDING = 1.1
 MISSING_TERM = 0.5  # its correlation with the residuals
 MISSING_SHARE = 0.15  # and how much of the state's change it would explain
-MOST_REJECTED = 0.03  # spikes and jumps, of the transitions
-_HEADLINES = {
+_HEADLINES: dict[Level, str] = {
     "informative": "The logs are informative for this task.",
     "doubtful": "The model is doubtful: settle the points below before you rely on it.",
     "uninformative": "The logs are not informative for this task: do not use this model.",
 }
 
 
-class Checks(NamedTuple):
-    """What was measured of a fit."""
+class Stakes(NamedTuple):
+    """What the model's uncertainty means for the task."""
 
-    held_out: Validation
-    other_logs: Validation | None
-    residuals: list[Residuals]
-    inputs: list[Excitation]
-    longer_delay: int | None  # steps; one that the task rules out, and that fits better
-    refined: bool
+    importance: Array  # (n_learned, n_phi): each entry's share of the excess cost
+    excess: float  # the predicted excess cost, over the expected cost
+    stabilising: bool
 
 
 class Verdict(NamedTuple):
@@ -52,26 +44,31 @@ class Verdict(NamedTuple):
     remarks: list[str]
 
 
-def judge(model: Model, checks: Checks, adjustments: list[Adjustment], has_prior: bool) -> Verdict:
-    """With a prior model, what the logs lack is a doubt at most: the prior may supply it."""
-    reasons = [
-        *_excitation(model, checks.inputs),
-        *_task(model),
-        *_prediction(model, checks),
-        *_structure(model, checks),
-        *_cleaning(model, adjustments),
+def judge(
+    dynamics: Dynamics, checks: Checks, stakes: Stakes, has_prior: bool, doubts: Iterable[str] = ()
+) -> Verdict:
+    """With a prior model, what the data lack is a doubt at most: the prior may supply it.
+
+    `doubts` are the caller's own, on where the data came from.
+    """
+    reasons: list[Reason] = [
+        *_excitation(dynamics, checks, stakes.importance),
+        *_task(checks.data.task, stakes),
+        *_prediction(checks),
+        *_structure(checks),
+        *(("doubtful", text) for text in doubts),
     ]
     levels = list(_HEADLINES)
     worst = max((levels.index(level) for level, _ in reasons), default=0)
-    level: Level = levels[min(worst, 1) if has_prior else worst]  # type: ignore[assignment]
+    level = levels[min(worst, 1) if has_prior else worst]
     reasons.sort(key=lambda reason: -levels.index(reason[0]))
     doubts = [text for kind, text in reasons if kind != "informative"]
     remarks = [text for kind, text in reasons if kind == "informative"]
     return Verdict(level, _HEADLINES[level], doubts, remarks)
 
 
-def _excitation(model: Model, inputs: list[Excitation]) -> Iterator[Reason]:
-    task, count = model.task, model.dynamics.transitions
+def _excitation(dynamics: Dynamics, checks: Checks, shares: Array) -> Iterator[Reason]:
+    task, inputs, count = checks.data.task, checks.inputs, dynamics.transitions
     needed = STEPS_PER_FEATURE * max(len(task.feature_names), 3)
     if count < needed:
         yield (
@@ -108,10 +105,9 @@ def _excitation(model: Model, inputs: list[Excitation]) -> Iterator[Reason]:
             "steps or several frequencies, or give `delay` in the task file.",
         )
     told = [task.inputs.index(each.input) for each in inputs if not each.measurable]
-    blind = ~model.dynamics.excited & ~depends_on_inputs(task)[told].any(axis=0)
+    blind = ~dynamics.excited & ~input_use(task)[told].any(axis=0)
     if blind.any() and not told:
         names = ", ".join(np.array(task.feature_names)[blind])
-        shares = np.nan_to_num(model.importance)
         matters = shares[:, blind].sum() > 0.05 or not shares.any()
         yield (
             "uninformative" if matters else "informative",
@@ -120,22 +116,23 @@ def _excitation(model: Model, inputs: list[Excitation]) -> Iterator[Reason]:
         )
 
 
-def _task(model: Model) -> Iterator[Reason]:
-    if not model.stabilising:
+def _task(task: Task, stakes: Stakes) -> Iterator[Reason]:
+    if not stakes.stabilising:
         yield "doubtful", "No policy was found that stabilises the fitted model."
-    share = model.predicted_excess / max(abs(model.expected_cost), 1e-300)
+    share = stakes.excess
     if not share <= DOUBTFUL_EXCESS:
-        row, column = np.unravel_index(np.nan_to_num(model.importance).argmax(), model.matrix.shape)
+        row, column = np.unravel_index(stakes.importance.argmax(), task.identity.shape)
         added = f"{share:.0%}" if share < 1 else "over 100%"
         yield (
             "doubtful" if share <= HOPELESS_EXCESS else "uninformative",
             f"The model's uncertainty is predicted to add {added} to the task's cost, most of "
-            f"all through the weight of {model.feature_names[column]} in "
-            f"{model.learned_states[row]}: run the next experiment.",
+            f"all through the weight of {task.feature_names[column]} in "
+            f"{task.learned_states[row]}: run the next experiment.",
         )
 
 
-def _prediction(model: Model, checks: Checks) -> Iterator[Reason]:
+def _prediction(checks: Checks) -> Iterator[Reason]:
+    task = checks.data.task
     for validation, where in (
         (checks.held_out, "held-out steps"),
         (checks.other_logs, "the other logs"),
@@ -146,7 +143,7 @@ def _prediction(model: Model, checks: Checks) -> Iterator[Reason]:
             yield "doubtful", f"There are too few whole steps in {where} to check the model on."
             continue
         index = 1 if validation.windows[1] >= 20 else 0
-        for name, row in zip(model.learned_states, model.task.learned_rows, strict=True):
+        for name, row in zip(task.learned_states, task.learned_rows, strict=True):
             error, hold = validation.model[index, row], validation.hold_last[index, row]
             if error > WORSE_THAN_HOLDING * hold + 1e-9:
                 yield (
@@ -157,12 +154,13 @@ def _prediction(model: Model, checks: Checks) -> Iterator[Reason]:
                 )
 
 
-def _structure(model: Model, checks: Checks) -> Iterator[Reason]:
+def _structure(checks: Checks) -> Iterator[Reason]:
+    task = checks.data.task
     if checks.longer_delay is not None:
-        key = "max_delay" if model.task.delay is None else "delay"
+        key = "max_delay" if task.delay is None else "delay"
         yield (
             "doubtful",
-            f"The states follow the commands best {checks.longer_delay * model.task.dt:.3g} s "
+            f"The states follow the commands best {checks.longer_delay * task.dt:.3g} s "
             f"later, which the task rules out: change its {key}, or check the log's clocks.",
         )
     for each in checks.residuals:
@@ -180,33 +178,4 @@ def _structure(model: Model, checks: Checks) -> Iterator[Reason]:
             "informative",
             "A multi-step fit to a closed-loop log predicts best under that same controller: "
             "check it on the next experiment.",
-        )
-
-
-def _cleaning(model: Model, adjustments: list[Adjustment]) -> Iterator[Reason]:
-    rejected = sum(each.amount for each in adjustments if each.kind in ("spike", "jump"))
-    if rejected > max(MOST_REJECTED * model.dynamics.transitions, 5):
-        yield (
-            "doubtful",
-            f"{rejected} spikes and jumps were left out, too many to be accidents: a sensor is "
-            "faulty, or a feature is missing.",
-        )
-    kinds = {each.kind: each for each in adjustments}
-    if "slow" in kinds:
-        yield (
-            "doubtful",
-            f"A state is sampled only every {kinds['slow'].value:.3g} s, so the model's fastest "
-            "motion is interpolation: raise the task's dt to that.",
-        )
-    if "beyond_limits" in kinds:
-        yield (
-            "doubtful",
-            f"The {kinds['beyond_limits'].text}: the log does not show whether the robot clipped "
-            "them. Record commands of several sizes, or correct `limits`.",
-        )
-    if "unstated_saturation" in kinds:
-        yield (
-            "doubtful",
-            f"The {kinds['unstated_saturation'].text}. The model holds only inside that range: "
-            "give it as the task's `limits`.",
         )

@@ -1,0 +1,183 @@
+"""The multi-step prediction-error method: A fitted to the error many steps ahead.
+
+On a real robot the features are never the whole truth. A one-step fit then spends its freedom on
+whatever changes fastest, noise included, and can predict worse than holding the last value.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from scipy.linalg import block_diag
+from scipy.optimize import minimize
+
+from task_explore.estimation.data import DataSet, Mask, earlier, finite_features, spread
+from task_explore.estimation.delay import allowed_delays
+from task_explore.estimation.linear import or_else
+from task_explore.estimation.validation import predicted, run_lengths
+from task_explore.models.dynamics import Dynamics, covariance_root, linearise
+from task_explore.models.rollout import Trajectory
+from task_explore.records import Array
+
+AHEAD = 20  # steps
+MOST_UNKNOWNS = 400  # the cost grows with their square
+PRIOR_WEIGHT = 1e-4  # of the one-step fit: an entry may go 100 of its standard errors
+_MOST_WORK = 3e7  # multiplications for each step ahead
+
+
+class Windows:
+    """Stretches of the data that are predicted from their first state and their inputs alone.
+
+    `smooth` takes from those states any noise that flips at each step, which a model would
+    otherwise ring in order to predict.
+    """
+
+    def __init__(self, data: DataSet, usable: Mask, smooth: bool, most: int | None = None) -> None:
+        self.data, task = data, data.task
+        affordable = np.clip(_MOST_WORK // (len(task.states) * task.identity.size**2), 200, 1500)
+        self.starts = starts = spread(np.flatnonzero(usable), most or int(affordable))
+        self._first = data.states[starts]
+        around = earlier(data.states, starts, 1) + data.next_states[starts]
+        follows = usable[starts - 1] & (starts > 0) & smooth
+        self._first[follows] = (self._first / 2 + around / 4)[follows]
+        # Later steps count more: the first ones mostly repeat the noise of the starting state.
+        ahead = np.arange(AHEAD)[:, None]
+        weights = (ahead + 1.0) * (ahead < run_lengths(usable)[starts])
+        self._weights = weights / max(weights.sum(), 1.0)
+        self._logged = data.next_states.take(starts + ahead, axis=0, mode="clip")
+        self._least = 1e-24 * np.mean(self._first[:, task.learned_rows] ** 2, axis=0) + 1e-300
+
+    def _predict(self, dynamics: Dynamics) -> tuple[Trajectory, Array, Array]:
+        path = predicted(self.data, dynamics, self.starts, AHEAD, self._first)
+        misses = np.nan_to_num((path.states[1:] - self._logged)[..., self.data.task.learned_rows])
+        return path, misses, self._least + np.tensordot(self._weights, misses**2)
+
+    def errors(self, dynamics: Dynamics) -> Array:
+        """The mean square error of each learned state."""
+        return self._predict(dynamics)[2]
+
+    def gauss_newton(self, dynamics: Dynamics) -> tuple[Array, Array]:
+        """For half the sum of the logs of `errors`, over the n entries of A, row by row.
+
+        Gives the curvature (n, n), and each window's part of the gradient (windows, n), by
+        forward sensitivities.
+        """
+        task, size, n_phi = self.data.task, dynamics.matrix.size, dynamics.matrix.shape[1]
+        path, misses, errors = self._predict(dynamics)
+        sensitivity = np.zeros((len(self.starts), len(task.states), size))
+        curvature, scores = np.zeros((size, size)), np.zeros((len(self.starts), size))
+        for x, u, miss, weights in zip(path.states, path.acting, misses, self._weights):  # noqa: B905
+            slopes = linearise(task, dynamics.matrix, x, u)[..., : len(task.states)]
+            sensitivity, values = slopes @ sensitivity, finite_features(task, x, u)
+            for index, row in enumerate(task.learned_rows):
+                sensitivity[:, row, index * n_phi : (index + 1) * n_phi] += values
+            np.clip(sensitivity, -1e60, 1e60, out=sensitivity)
+            scale = np.sqrt(weights[:, None] / errors)
+            weighted = sensitivity[:, task.learned_rows] * scale[..., None]
+            curvature += weighted.reshape(-1, size).T @ weighted.reshape(-1, size)
+            scores += np.einsum("wij,wi->wj", weighted, miss * scale)
+        return curvature, scores
+
+
+def rings(data: DataSet, dynamics: Dynamics) -> bool:
+    """Whether some motion of the model flips its sign at each step, which a mechanism's cannot."""
+    _, x, u, *_ = data.sample(dynamics.delay, 100)
+    slopes = linearise(data.task, dynamics.matrix, x, u)[..., : x.shape[1]]
+    return bool(len(x) and np.linalg.eigvals(slopes.mean(axis=0)).real.min() < -0.1)
+
+
+def refined(data: DataSet, one_step: Dynamics, smooth: bool) -> Dynamics:
+    """The model that predicts best up to `AHEAD` steps ahead, starting from the one-step fit.
+
+    That fit reads some of a lag as delay, so the delay descends with A while the error falls.
+    """
+    task, usable = data.task, data.whole(one_step.delay)
+    nearby = [delay for delay in allowed_delays(task) if abs(delay - one_step.delay) <= 4]
+    for delay in nearby:
+        both = usable & data.whole(delay)
+        usable = both if 2 * both.sum() >= usable.sum() else usable
+    if not usable.any():
+        return one_step
+    weight = PRIOR_WEIGHT / max(data.whole(one_step.delay).sum() / AHEAD, 1.0)
+    problem = _Problem(Windows(data, usable, smooth), one_step, weight)
+    # An unstable start is far from every minimum; standing still never is.
+    still = np.where(np.isnan(task.known_matrix), task.identity, task.known_matrix)
+    starts = [replace(one_step, matrix=still), *[one_step] * (not smooth)]
+    best = problem.minimised(min(starts, key=problem.loss))
+    for way in (-1, 1):
+        while best.delay + way in nearby:
+            trial = problem.minimised(replace(best, delay=best.delay + way), iterations=2)
+            if problem.loss(trial) >= problem.loss(best):
+                break
+            best = problem.minimised(trial)
+    return best
+
+
+def _root(dynamics: Dynamics) -> Array:
+    """R such that the entries of A vary as R z for a standard normal z. Known ones do not."""
+    return block_diag(*covariance_root(dynamics.covariance))
+
+
+class _Problem:
+    """The windows' errors, and a weak prior in units of the one-step fit's uncertainty."""
+
+    def __init__(self, windows: Windows, one_step: Dynamics, weight: float) -> None:
+        self._windows, self._centre, self._weight = windows, one_step.matrix, weight
+        self._root = _root(one_step)
+        sizes = or_else(np.linalg.norm(self._root, axis=1))
+        self._inverse = np.linalg.pinv(self._root / sizes[:, None], rcond=1e-9) / sizes
+
+    def loss(self, dynamics: Dynamics) -> float:
+        offset = self._inverse @ (dynamics.matrix - self._centre).ravel()
+        return (np.log(self._windows.errors(dynamics)).sum() + self._weight * offset @ offset) / 2
+
+    def minimised(self, start: Dynamics, iterations: int = 15) -> Dynamics:
+        """By trust-region Gauss-Newton, with each unknown scaled by its curvature at the start."""
+
+        moves = self._root.reshape(*start.matrix.shape, -1)
+
+        def model(z: Array) -> Dynamics:
+            return replace(start, matrix=start.matrix + moves @ z)
+
+        @lru_cache(maxsize=1)
+        def derivatives(*z: float) -> tuple[Array, Array]:
+            dynamics = model(np.array(z))
+            curvature, scores = self._windows.gauss_newton(dynamics)
+            offset = self._inverse @ (dynamics.matrix - self._centre).ravel()
+            return (
+                scores.sum(axis=0) @ self._root + self._weight * offset,
+                self._root.T @ curvature @ self._root + self._weight * np.eye(len(z)),
+            )
+
+        origin = np.zeros(len(self._root))
+        scale = np.diag(derivatives(*origin)[1]) ** -0.5
+        found = minimize(
+            lambda y: self.loss(model(scale * y)),
+            origin,
+            method="trust-exact",
+            jac=lambda y: scale * derivatives(*scale * y)[0],
+            hess=lambda y: np.outer(scale, scale) * derivatives(*scale * y)[1],
+            options={"maxiter": iterations, "gtol": 3e-3, "initial_trust_radius": 4.0},
+        )
+        return model(scale * found.x)
+
+
+def with_sandwich_covariance(data: DataSet, dynamics: Dynamics, smooth: bool) -> Dynamics:
+    """A refined fit's covariance: that for independent errors, plus a clustered sandwich."""
+    usable = data.whole(dynamics.delay)
+    if not usable.any():
+        return dynamics
+    curvature, scores = Windows(data, usable, smooth).gauss_newton(dynamics)
+    count, root = len(scores), _root(dynamics)
+    stretches = np.clip(count // (3 * AHEAD), 4, 30)
+    firsts = np.unique(np.linspace(0, count, stretches, endpoint=False).astype(int))
+    scores = np.add.reduceat(scores - scores.mean(axis=0), firsts) @ root
+    information = count * root.T @ curvature @ root
+    if not np.isfinite(information).all():
+        return dynamics
+    values, vectors = np.linalg.eigh(information)
+    values, directions = np.maximum(values, 0.0), root @ vectors
+    moves = (directions / (values + PRIOR_WEIGHT)) @ (count * scores @ vectors).T
+    moves *= np.sqrt(len(firsts) / max(len(firsts) - 3, 1))
+    parts = np.hstack([directions / np.sqrt(values + 1), moves]).reshape(*dynamics.matrix.shape, -1)
+    return replace(dynamics, covariance=parts @ parts.swapaxes(1, 2))
