@@ -93,7 +93,8 @@ def conclude(task: Task, found: Estimate, adjustments: list[Adjustment], method:
     verdict = judge(dynamics, checks, stakes, method.prior is not None, doubts)
     if verdict.doubts and not replayed:
         model = replace(model, notes=[verdict.headline, *verdict.doubts, *model.notes])
-    model = replace(model, judged=verdict.level)
+    if not replayed or verdict.level != model.verdict:
+        model = replace(model, judged=verdict.level)
     shift = float(np.mean([each.value for each in adjustments if each.kind == "shift"] or 0.0))
     return Fit(model, verdict, checks, responses(checks.data, dynamics, shift))
 

@@ -37,7 +37,9 @@ class Estimator:
         robust: bool = True,
     ) -> None:
         self.task, self._seed = task, seed
-        self.method = _checked(method, DEFAULT_ESTIMATOR)
+        self.method = DEFAULT_ESTIMATOR if method is None else method
+        if self.method not in ESTIMATORS:
+            raise UsageError(f"estimator {not_one_of(method, ESTIMATORS)}")
         if prior is not None and prior.matrix.shape != task.identity.shape:
             raise DataError(
                 f"the prior model has {prior.matrix.shape} entries and the task "
@@ -74,9 +76,8 @@ class Estimator:
         other.add(data.episode)
         return other.fit()
 
-    def fit(self, method: str | None = None) -> Dynamics:
-        """The model for the episodes so far, finite whatever they lack; by `method` if given."""
-        method = _checked(method, self.method)
+    def fit(self) -> Dynamics:
+        """The model for the episodes so far, finite whatever they lack."""
         information = self._running.information()
         sums, sensor, prior = self._running.sums, self._running.sensor, self._prior
         rows = self.task.learned_rows
@@ -94,7 +95,7 @@ class Estimator:
             widest = priors.Sizes._make(map(np.maximum, sizes, self._expected))
             belief = priors.nominal_belief(self.task, self.task.nominal.uncertainty, widest)
             posterior = solve(priors.with_belief(table, belief), self._centre, units)
-        if method == "sparse":
+        if self.method == "sparse":
             eligible = self._may_be_zero(from_data, posterior)
             shared = noise[rows[:, None], rows]
             posterior = sparse.shrink(posterior, self._stated, eligible, shared, self._uniforms)
@@ -158,9 +159,3 @@ class Estimator:
         else:
             noise = np.diag((0.1 * sizes.changes) ** 2)
         return noise + np.diag((ROUNDING * sizes.states) ** 2)
-
-
-def _checked(method: str | None, default: str) -> str:
-    if method is not None and method not in ESTIMATORS:
-        raise UsageError(f"estimator {not_one_of(method, ESTIMATORS)}")
-    return method or default

@@ -146,15 +146,6 @@ def test_the_caller_may_reuse_its_arrays(rig):
     assert_equal(estimator.fit().matrix, expected.matrix)
 
 
-def test_one_fit_may_use_the_other_method(rig):
-    (episode,) = rig.episodes(0, count=1, steps=300)
-    estimator = Estimator(rig.task(), "least_squares")
-    estimator.add(episode)
-    assert_equal(estimator.fit("sparse").matrix, rig.fit([episode], "sparse").matrix)
-    assert_equal(estimator.fit().matrix, rig.fit([episode]).matrix)
-    assert (estimator.fit("sparse").matrix != estimator.fit().matrix).any()
-
-
 def test_a_misspelt_method_lists_the_valid_ones(rig):
     with pytest.raises(UsageError, match="least_squares, sparse"):
         Estimator(rig.task(), "spars")
