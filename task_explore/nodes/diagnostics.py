@@ -7,27 +7,38 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from diagnostic_msgs.msg import DiagnosticArray
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 
 from task_explore.nodes.base import ERROR, OK, SEND, WARN, GraphNode
 from task_explore.reports.terminal import printable
-from task_explore.runtime.supervision import ACTIVE, EXPLORE, IDLE, RESET, SERVE, Supervision
+from task_explore.runtime.supervision import (
+    ACTIVE,
+    EXPLORE,
+    IDLE,
+    RELEASED,
+    RESET,
+    SERVE,
+    Supervision,
+)
 
 PERIOD = 1.0  # s between diagnostics
 STARTING = 5.0  # s for which an objection stands before it is worth a line in the log
+LONG_WAIT = 30.0  # s between lines about a node that is awaited
 
 
-class Bulletin:
+class Diagnostics:
     """A status at each change, and diagnostics once a second."""
 
     def __init__(self, node: GraphNode, machine: Supervision) -> None:
         self._node, self._machine = node, machine
         topic = node.robot_topic("/diagnostics")
-        self._diagnostics = node.create_publisher(DiagnosticArray, topic, SEND)
+        self._publisher = node.create_publisher(DiagnosticArray, topic, SEND)
         self._statuses: dict[str, Any] = {}
         self._news: tuple[object, ...] = ()
         self._logged, self._bereaved = "", False
         self._since = self._next = 0.0
+        self._hung: list[str] = []
+        self._awaited, self._awaited_since, self._reminders = "", 0.0, 0
         options = node.options
         self._how = f"call {node.get_namespace()}/start"
         if options.keyboard:
@@ -43,12 +54,26 @@ class Bulletin:
         self._statuses[name].level, self._statuses[name].message = ERROR, "has died"
         self._bereaved = True
 
-    def update(self, objection: str, **values: object) -> None:
-        """`objection` is why an idle supervisor cannot start. `values` go into the status."""
+    def mark_hung(self, names: list[str]) -> None:
+        """Note which nodes hang now."""
+        if not self._bereaved:
+            for name in set(names).difference(self._hung):
+                self.say(f"the {name} hangs", WARN)
+            self._hung = names
+
+    def update(self, objection: str, awaited: str, **values: object) -> None:
+        """`objection` is why an idle supervisor cannot start, and `awaited` the node to act next.
+
+        `values` go into the status.
+        """
         machine, now = self._machine, time.monotonic()
-        text = machine.reason
+        text = machine.reason or self._waiting(awaited, now)
         if machine.phase == IDLE:
             text = objection or f"ready, and silent until started: {self._how}"
+        elif machine.phase == RELEASED:
+            text = f"silent until started: {self._how}"
+        elif machine.wants_placing and machine.braking:
+            text = "the fallback is braking: keep clear"
         elif machine.wants_placing and machine.cleared:
             text = f"put the robot at the start, then {self._how}"
         elif machine.phase == EXPLORE:
@@ -64,6 +89,8 @@ class Bulletin:
                 episode=machine.episode,
                 held_steps=machine.held,
                 safe_steps=machine.safe,
+                steps_outside_limits=machine.effort.outside_in_all,
+                outside_since_episode=machine.effort.outside,
                 **values,
             )
         if news != self._news:
@@ -72,9 +99,20 @@ class Bulletin:
             self._log(f"{machine.phase}: {text}" if text else machine.phase)
         if now >= self._next:
             self._next = now + PERIOD
-            array = DiagnosticArray(status=list(self._statuses.values()))
+            hung = {n: DiagnosticStatus(level=ERROR, name=n, message="hangs") for n in self._hung}
+            array = DiagnosticArray(status=list((self._statuses | hung).values()))
             array.header.stamp = self._node.get_clock().now().to_msg()
-            self._diagnostics.publish(array)
+            self._publisher.publish(array)
+
+    def _waiting(self, awaited: str, now: float) -> str:
+        """A node that computes for ever does not hang by the kernel's count, so name it."""
+        if awaited != self._awaited:
+            self._awaited, self._awaited_since, self._reminders = awaited, now, 0
+        waited = now - self._awaited_since
+        if awaited and waited > LONG_WAIT * (self._reminders + 1):
+            self._reminders += 1
+            self.say(f"has waited {waited:.0f} s for the {awaited}", WARN)
+        return f"waiting for the {awaited}" if awaited and waited > STARTING else ""
 
     def _log(self, line: str) -> None:
         if line == self._logged:

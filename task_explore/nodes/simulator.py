@@ -12,6 +12,7 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import UInt32
 
 from task_explore.bindings.codecs import Binding, command_bindings, state_bindings
+from task_explore.bindings.hardware import safe_input
 from task_explore.nodes.base import LISTEN, LONGEST_WAIT, SEND, GraphNode, latched, run
 from task_explore.nodes.link import LOCKSTEP_DEPTH
 from task_explore.nodes.message_types import simulated_type
@@ -20,7 +21,6 @@ from task_explore.plants.world import load_world, parse_world
 from task_explore.runtime import topics
 from task_explore.runtime.processes import CLOCK_PRIORITY
 from task_explore.runtime.results import SETTINGS, read_settings
-from task_explore.runtime.supervision import safe_input
 from task_explore.task.task import load_task
 
 COMMAND_TIMEOUT = 0.5  # s, unless the task gives one

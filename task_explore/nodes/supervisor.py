@@ -12,26 +12,30 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import UInt32
 from std_srvs.srv import Trigger
 
+from task_explore.bindings.hardware import check_hardware
 from task_explore.bindings.transitions import TransitionWriter, episode_transitions
-from task_explore.errors import DataError
+from task_explore.errors import DataError, TaskExploreError
+from task_explore.model import Model, load_model
 from task_explore.nodes.base import WARN, GraphNode, run, status_values
-from task_explore.nodes.diagnostics import Bulletin, typed_word
+from task_explore.nodes.diagnostics import Diagnostics, typed_word
 from task_explore.nodes.link import RobotLink
 from task_explore.records import Array, Episode
 from task_explore.runtime import topics
 from task_explore.runtime.history import Effort
-from task_explore.runtime.node_monitor import Crew
+from task_explore.runtime.node_monitor import HUNG, NodeMonitor
 from task_explore.runtime.processes import CLOCK_PRIORITY
-from task_explore.runtime.state_source import LiveSenses, LockStepSenses
+from task_explore.runtime.state_source import LiveSource, LockStepSource
 from task_explore.runtime.step_clock import JUMP, PATIENCE
 from task_explore.runtime.supervision import (
     ACTIVE,
+    DRIVING,
     IDLE,
     PAUSED,
+    RESET,
     SERVE,
+    SILENT,
     STOPPED,
     Supervision,
-    check_hardware,
 )
 from task_explore.runtime.vectors import (
     Request,
@@ -48,10 +52,10 @@ LINGER = 1.0  # s of safe commands before a failed simulation ends
 
 
 class Supervisor(GraphNode):
-    """Services: start, pause, stop and serve."""
+    """Services: start, pause, stop, release and serve."""
 
     parameters = (
-        *("task", "out", "nodes", "robot", "real_time", "keep_serving"),
+        *("task", "out", "model", "nodes", "robot", "real_time", "keep_serving"),
         *("dry_run", "use_sim_time", "grace", "keyboard", "priority"),
     )
 
@@ -62,16 +66,16 @@ class Supervisor(GraphNode):
             check_hardware(task)
         self._lockstep = self.options.lockstep
         self._machine = Supervision(task, self.options, self)
-        self._crew = Crew(self.options.nodes.split())
-        self._senses = LockStepSenses(task) if self._lockstep else LiveSenses(task)
-        self._link = RobotLink(self, task, self._senses.bindings, self._on_state)
+        self._nodes = NodeMonitor(self.options.nodes.split())
+        self._states = LockStepSource(task) if self._lockstep else LiveSource(task)
+        self._link = RobotLink(self, task, self._states.bindings, self._on_state)
         self._codec, self._rows = RequestCodec(task.states, task.inputs), TransitionWriter(task)
         self._request, self._row = JointState(), JointState()
-        self._bulletin = Bulletin(self, self._machine)
+        self._diagnostics = Diagnostics(self, self._machine)
         self._unready = "starting"
         self._stamp = self._asked = 0
         self._overdue = self._ends = math.inf
-        self._next_chores = self._next_tick = 0.0
+        self._next_chores = self._next_look = self._next_tick = 0.0
         self._clock_offset = time.time() - time.monotonic()
         self._exploring, self._started, self._settling = True, False, 0
 
@@ -80,14 +84,19 @@ class Supervisor(GraphNode):
         )
         self.subscribe(topics.INPUT, self._on_input)
         self.subscribe(topics.STATUS, self._on_status)
-        self.subscribe(topics.RECORDED, lambda count: self._machine.ledger.recorded(count.data))
+        self.subscribe(topics.RECORDED, self._on_recorded)
         if not self.options.robot:
             self._teleport, self._served = map(self.publisher, (topics.TELEPORT, topics.SERVED))
-        if isinstance(self._senses, LockStepSenses):
-            self.subscribe(topics.UNROUNDED, self._senses.hear_unrounded)
+        if isinstance(self._states, LockStepSource):
+            self.subscribe(topics.UNROUNDED, self._states.hear_unrounded)
+        elif self.options.model:
+            with suppress(TaskExploreError):  # a model-free policy, or the controller will say why
+                self._machine.monitor.use(load_model(self.options.model).dynamics, proven=True)
+        else:
+            self.subscribe(topics.MODEL, self._on_model)
         if self.options.real_time:
             self.subscribe(topics.TELEPORTED, self._on_teleported)
-        for service in (self.start, self.pause, self.stop, self.serve):
+        for service in (self.start, self.pause, self.stop, self.release, self.serve):
             self.create_service(Trigger, service.__name__, partial(self._on_call, service))
         self._prioritised = self.prioritise(CLOCK_PRIORITY)
 
@@ -103,13 +112,15 @@ class Supervisor(GraphNode):
         if objection := self._objection():
             return objection
         if not self._started:
-            machine.episode = int(self._crew["episodes"] or 0)
+            machine.episode = int(self._nodes["episodes"] or 0)
             for topic in self._link.rivals():
-                self._bulletin.say(f"another node publishes on {topic}: keep it silent", WARN)
-            if self.options.robot:
-                self._senses.take_origin()
+                self._diagnostics.say(f"another node publishes on {topic}: keep it silent", WARN)
+            if isinstance(self._states, LiveSource):
+                machine.monitor.holds[:] = self._states.fix_rates()
+                if self.options.robot:
+                    self._states.take_origin()
         elif machine.by_hand:
-            self._senses.put_back()
+            self._states.put_back()
         self._started = True
         machine.start()
         self._clear()
@@ -118,7 +129,7 @@ class Supervisor(GraphNode):
     def pause(self) -> str:
         if self._lockstep:
             return self.stop()
-        if self._machine.phase == IDLE:
+        if self._machine.phase in SILENT:
             if objection := self._link.objection():
                 return objection
             self._machine.stand_by()
@@ -130,6 +141,12 @@ class Supervisor(GraphNode):
             self._next_tick = math.inf  # the simulation's time stands still
         else:
             self._machine.halt(STOPPED, "asked to stop")
+        return ""
+
+    def release(self) -> str:
+        if self._lockstep:
+            return self.stop()
+        self._machine.release()
         return ""
 
     def serve(self) -> str:
@@ -157,7 +174,7 @@ class Supervisor(GraphNode):
     def teleport(self, episode: int) -> None:
         self._teleport.publish(UInt32(data=episode))
         if self._lockstep:
-            self._senses.put_back()
+            self._states.put_back()
             self._machine.placed()
 
     def episode_done(self, episode: int, effort: Effort) -> None:
@@ -171,9 +188,16 @@ class Supervisor(GraphNode):
     # Events.
 
     def _on_state(self, source: int, message: Any) -> None:
-        fault = self._senses.hear(source, message, self._now())
-        if fault and self._machine.phase != STOPPED:
-            self._machine.halt(STOPPED, fault, failed=True)
+        fault = self._states.hear(source, message, self._now())
+        if fault:
+            self._machine.distrust(fault)
+
+    def _on_model(self, message: Any) -> None:
+        self._machine.monitor.use(Model.from_json(message.data, self._task).dynamics)
+
+    def _on_recorded(self, count: Any) -> None:
+        self._nodes.recorded = count.data
+        self._machine.buffer.recorded(count.data)
 
     def _on_input(self, message: Any) -> None:
         if self._machine.asking and get_stamp(message) == self._asked:
@@ -189,18 +213,20 @@ class Supervisor(GraphNode):
 
     def _on_status(self, message: Any) -> None:
         for status in message.status:
-            self._bulletin.hear(status)
-            self._crew.hear(status.name, status_values(status))
+            self._diagnostics.hear(status)
+            self._nodes.hear(status.name, status_values(status))
         self._clear()
 
     def _on_teleported(self, _: Any) -> None:
         self._settling = 2  # a state from before the teleport may still be on its way
 
     def _clear(self) -> None:
-        self._machine.cleared = self._crew.cleared(self._machine.episode, self._exploring)
+        self._machine.cleared = self._nodes.cleared(self._machine.episode, self._exploring)
 
     def poll(self) -> float:
         machine, now = self._machine, self._now()
+        if machine.phase in DRIVING and (reason := self._link.without_control()):
+            machine.distrust(f"control was taken: {reason}", failed=False)
         if not self._lockstep and now >= self._overdue:
             machine.give_up()
         if machine.frozen and (machine.cleared or machine.phase not in ACTIVE):
@@ -208,23 +234,24 @@ class Supervisor(GraphNode):
         if not (self._lockstep and (machine.phase not in ACTIVE or now < self._next_tick)):
             self._step(now)
         if machine.asking and not self._lockstep:
-            return min(self._overdue, self._senses.deadline) - self._now()
+            return min(self._overdue, self._states.deadline) - self._now()
         self._publish_rows(now)
         if time.monotonic() >= self._next_chores:
             self._next_chores = time.monotonic() + CHORES
             self._chores()
-        self._bulletin.update(
+        self._diagnostics.update(
             self._unready if machine.phase == IDLE else "",
+            self._nodes.awaited(machine.episode) if self._is_waiting else "",
             exploring=self._exploring,
             real_time_priority=self._prioritised,
-            frame=self._senses.frame,
-            origin=list(self._senses.origin),
+            frame=self._states.frame,
+            origin=list(self._states.origin),
         )
-        wake = self._next_tick if now < self._next_tick else self._senses.deadline
+        wake = self._next_tick if now < self._next_tick else self._states.deadline
         return min(wake - self._now(), CHORES)
 
     def _step(self, now: float) -> None:
-        tick = self._senses.tick(now)
+        tick = self._states.tick(now)
         if tick is None:
             return
         self._stamp = round(tick.time * 1e9) if self._lockstep else self._ros_time()
@@ -232,7 +259,7 @@ class Supervisor(GraphNode):
             self._next_tick = now + self._task.dt  # no end is in sight, so do not race to it
         if self._settling:
             self._settling -= 1
-            self._senses.put_back()
+            self._states.put_back()
             if not self._settling:
                 self._machine.placed()
         self._machine.tick(tick)
@@ -240,15 +267,15 @@ class Supervisor(GraphNode):
             self._watch()  # while the answer is on its way
 
     def _watch(self) -> None:
-        for name in self._crew.dead():
+        for name in self._nodes.dead():
             self._machine.halt(STOPPED, f"the {name} has died", failed=True)
-            self._bulletin.mourn(name)
+            self._diagnostics.mourn(name)
         offset, self._clock_offset = self._clock_offset, time.time() - time.monotonic()
         if abs(self._clock_offset - offset) > JUMP and not self._lockstep:
             self._machine.halt(STOPPED, "this computer's clock jumped", failed=True)
 
     def _publish_rows(self, now: float) -> None:
-        for row in self._machine.ledger.settle(partial(self._senses.state_at, now=now)):
+        for row in self._machine.buffer.settle(partial(self._states.state_at, now=now)):
             if not self.options.dry_run:
                 self._transition.publish(self._rows.write(self._row, row, self._stamp))
 
@@ -259,22 +286,41 @@ class Supervisor(GraphNode):
             self._link.connect()
         if machine.phase == IDLE:
             self._unready = self._objection() if self.options.robot else self.start()
-        if machine.phase in ACTIVE and self._crew.refusal:
-            machine.retreat(f"nothing to serve: {self._crew.refusal}")
+        if machine.phase in ACTIVE and self._nodes.refusal:
+            machine.retreat(f"nothing to serve: {self._nodes.refusal}")
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + 1.0
+            self._look_for_hangs()
         if self.options.keyboard and (word := typed_word()) is not None:
             # Anything else stops, so that a hasty second Enter cannot start the robot again.
-            services = {"start": self.start, "pause": self.pause, "serve": self.serve}
+            services = {s.__name__: s for s in (self.start, self.pause, self.release, self.serve)}
             if refusal := services.get(word, self.stop)():
-                self._bulletin.say(f"cannot {word}: {refusal}", WARN)
+                self._diagnostics.say(f"cannot {word}: {refusal}", WARN)
         if not self.options.robot and (machine.failed or machine.finished):
             linger = LINGER if machine.failed and not self._lockstep else 0.0
             self._ends = min(self._ends, time.monotonic() + linger)
             if time.monotonic() >= self._ends:
-                self.exit_status = int(machine.failed and not self._crew.refusal)
+                self.exit_status = int(machine.failed and not self._nodes.refusal)
+
+    @property
+    def _is_waiting(self) -> bool:
+        return self._machine.phase == RESET and self._machine.cleared is None
+
+    def _look_for_hangs(self) -> None:
+        self._nodes.look()
+        hung = self._nodes.hung()
+        self._diagnostics.mark_hung(hung)
+        if hung and self._is_waiting:
+            self._machine.retreat(f"the {hung[0]} hangs: it has not run for {HUNG} s")
 
     def _objection(self) -> str:
+        machine, lack = self._machine, self._link.without_control()
         return (
-            self._crew.objection() or self._link.objection() or self._senses.objection(self._now())
+            self._nodes.objection()
+            or self._link.objection()
+            or self._states.objection(self._now(), machine.phase in DRIVING and not machine.by_hand)
+            or (machine.monitor.frozen if self.options.robot else "")
+            or (lack and f"we do not have control: {lack}. Call pause, then hand the robot over")
         )
 
     def _now(self) -> float:
@@ -285,20 +331,20 @@ class Supervisor(GraphNode):
 
     def close(self) -> None:
         machine = self._machine
-        if machine.phase != IDLE and not self._lockstep:
+        if not self._lockstep:
             machine.halt(STOPPED, "shutting down")
             self._publish_rows(math.inf)
-            for _ in range(3):  # the robot may listen best-effort
+            for _ in range(0 if machine.phase in SILENT else 3):  # the robot may listen best-effort
                 time.sleep(min(self._task.dt, 0.05))
                 self.command(machine.safe_input, safe=True)
         if "recorder" in self.options.nodes.split() and self.options.out:
             self._rescue()
-        self._bulletin.close()
+        self._diagnostics.close()
 
     def _rescue(self) -> None:
         """Store the finished episodes that the recorder has not confirmed."""
-        unrecorded = self._machine.ledger.unrecorded
-        if unrecorded or "recorder" in self._crew.dead():
+        unrecorded = self._machine.buffer.unrecorded
+        if unrecorded or "recorder" in self._nodes.dead():
             from task_explore.logs.recording import rescue
             from task_explore.runtime.results import BAG
 

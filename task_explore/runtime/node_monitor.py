@@ -12,8 +12,10 @@
 import zlib
 from collections.abc import Mapping
 
-from task_explore.runtime.processes import is_running, machine
+from task_explore.runtime.processes import is_running, machine, time_run
 from task_explore.runtime.supervision import EXPLORE, SERVE
+
+HUNG = 5  # looks, a second apart, between which a node has not run at all
 
 
 def checksum(text: str) -> str:
@@ -21,13 +23,15 @@ def checksum(text: str) -> str:
     return f"{zlib.crc32(text.encode()):08x}"
 
 
-class Crew:
+class NodeMonitor:
     """The nodes called `names`."""
 
     def __init__(self, names: list[str]) -> None:
         self._names, self._machine = names, machine()
         self._values: dict[str, Mapping[str, str]] = {}
         self._pids: dict[str, int] = {}
+        self._run: dict[str, tuple[int, int]] = {}  # each node's time run, and looks since it grew
+        self.recorded = 0  # episodes
 
     def hear(self, name: str, values: Mapping[str, str]) -> None:
         """Take in a node's status."""
@@ -43,10 +47,30 @@ class Crew:
         """The nodes on this machine that have ended."""
         return [name for name, pid in self._pids.items() if not is_running(pid)]
 
+    def look(self) -> None:
+        """Call this once a second. A node runs ten times a second, even with nothing to do."""
+        for name, pid in self._pids.items():
+            now, (before, looks) = time_run(pid), self._run.get(name, (0, 0))
+            self._run[name] = now, looks + 1 if 0 < now == before else 0
+
+    def hung(self) -> list[str]:
+        """The nodes on this machine that are blocked or suspended."""
+        return [name for name, (_, looks) in self._run.items() if looks >= HUNG]
+
+    def awaited(self, episode: int) -> str:
+        """The node that has to act next, when `cleared` gives nothing."""
+        if self["episodes"] == "" or self["final"]:
+            return "controller"
+        if "recorder" in self._names and self.recorded < episode:
+            return "recorder"
+        return "explorer" if self["episodes"] == str(episode) != self["planned"] else "estimator"
+
     def objection(self) -> str:
         """Why the run cannot start, if it cannot."""
         if dead := self.dead():
             return f"the {dead[0]} has died: launch again, with resume"
+        if hung := self.hung():
+            return f"the {hung[0]} hangs"
         missing = [name for name in self._names if name not in self._values]
         return f"not ready yet: {', '.join(missing)}" if missing else ""
 

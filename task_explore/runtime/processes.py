@@ -41,6 +41,14 @@ def is_running(pid: int) -> bool:
         return False
 
 
+def time_run(pid: int) -> int:
+    """Nanoseconds for which a process's main thread has run. They stand still while it hangs."""
+    try:
+        return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0])
+    except OSError:
+        return 0
+
+
 def set_priority(priority: int, pid: int | None = None) -> bool:
     """Give every thread this real-time priority, or with 0 none. False if that is not allowed."""
     policy = os.SCHED_RR if priority else os.SCHED_OTHER

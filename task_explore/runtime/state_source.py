@@ -8,13 +8,21 @@ import numpy as np
 from task_explore.bindings.tracking import StateTracker
 from task_explore.records import Array
 from task_explore.runtime.step_clock import LockStep, Source, StepClock, Tick
-from task_explore.runtime.supervision import breach
 from task_explore.task.task import Task
 
 ROUNDING = 1e-6  # allows for fields of single precision
 
 
-class LockStepSenses:
+def breach(task: Task, x: Array) -> str:
+    """Which limit the state breaks, if any."""
+    low, high = task.state_bounds
+    for index in np.flatnonzero((x < low) | (x > high)):
+        limits = f"[{low[index]:g}, {high[index]:g}]"
+        return f"{task.states[index]} = {x[index]:.4g} is outside its limits {limits}"
+    return ""
+
+
+class LockStepSource:
     """The simulator sends one round of messages for each command.
 
     A quaternion gives back an angle only to rounding, and a planner amplifies that until the model
@@ -54,19 +62,16 @@ class LockStepSenses:
         tick, self._tick = self._tick, None
         return tick
 
-    def objection(self, now: float) -> str:
+    def objection(self, now: float, driving: bool) -> str:
         """Nothing: the first state waits for the supervisor."""
         return ""
-
-    def take_origin(self) -> None:
-        """Nothing: a simulation begins at the start."""
 
     def put_back(self) -> None:
         """The next state is at the start."""
         self._tracker.restart()
 
 
-class LiveSenses:
+class LiveSource:
     """A robot, or a simulator that does not wait."""
 
     def __init__(self, task: Task) -> None:
@@ -76,6 +81,7 @@ class LiveSenses:
         sources = [Source(b.topic, b.indices, b.timeout, task.dt) for b in self.bindings]
         self._clock = StepClock(sources, task.dt)
         self.state_at, self.tick = self._clock.state_at, self._clock.tick
+        self.fix_rates = self._clock.fix_rates
         self._unreadable = self.frame = ""
         self.origin: list[float] = []  # the robot's own state where it was started
 
@@ -103,18 +109,19 @@ class LiveSenses:
                 f"the stamps on {binding.topic} jumped by {jump:+.3g} s against this node's clock "
                 "(a simulated robot needs use_sim_time)"
             )
-        return ""
+        return topic.slowed
 
-    def objection(self, now: float) -> str:
+    def objection(self, now: float, driving: bool) -> str:
         """Why the robot should not be started, if it should not."""
         if objection := self._clock.objection(now):
             return self._unreadable or objection
-        if self.origin or not self._task.robot:
+        if driving or not self._task.robot:
             return ""
         # The fallback would drive a robot home from anywhere, even from another frame's zero.
-        taken = np.isin(self._task.states, self._task.robot.origin)
+        taken = np.isin(self._task.states, [] if self.origin else self._task.robot.origin)
         outside = breach(self._task, np.where(taken, self._task.start_state, self._tracker.state))
-        return outside and f"{outside}: move the robot inside, or list the state in robot.origin"
+        remedy = "launch again" if self.origin else "list the state in robot.origin"
+        return outside and f"{outside}: move the robot inside, or {remedy}"
 
     def take_origin(self) -> None:
         """The robot stands at the start."""

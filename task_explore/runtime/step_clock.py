@@ -4,13 +4,13 @@ import math
 import sys
 from collections import deque
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from statistics import fmean, median
 from typing import NamedTuple
 
 import numpy as np
 
-from task_explore.logs.cleaning import SpikeGate, is_gap, is_repeat
+from task_explore.logs.cleaning import is_gap, is_repeat
 from task_explore.records import Array, is_number
 
 # In control steps. With these, the safe command is out within three steps of the last state.
@@ -21,6 +21,7 @@ STALE_PERIODS = 2.2  # of a topic that is about as slow as the control steps, or
 JUMP = 0.25  # s; stamps that move by more than this against our clock have jumped
 DRIFT = 1e-3  # s/s by which two clocks may part
 SAMPLES_TO_JUDGE = 8
+SLOWER = 1.25  # times the period that a topic should have
 
 
 class Tick(NamedTuple):
@@ -41,7 +42,7 @@ class Source:
         self.samples: deque[tuple[float, Array]] = deque(maxlen=1024)
         self.count = 0
         self.invalid = False
-        self.gate = SpikeGate(len(self.indices))
+        self.usual_period = math.inf  # as it was at the start
         self._timeout = timeout
         self._intervals: deque[float] = deque(maxlen=64)
         self._stamp = -math.inf
@@ -56,7 +57,19 @@ class Source:
     @property
     def stale_after(self) -> float:
         """The age at which the newest sample no longer counts."""
-        return self._timeout or max(STALE_STEPS * self._dt, STALE_PERIODS * self.period)
+        period = min(self.period, SLOWER * self.usual_period)
+        return self._timeout or max(STALE_STEPS * self._dt, STALE_PERIODS * period)
+
+    @property
+    def slowed(self) -> str:
+        """How the rate has fallen since the start, if it has. Lost messages leave some on time."""
+        latest = list(islice(reversed(self._intervals), SAMPLES_TO_JUDGE))
+        if not latest or min(latest) <= SLOWER * self.usual_period:
+            return ""
+        return (
+            f"the rate of {self.topic} has fallen to {1 / fmean(latest):.3g} Hz, and "
+            f"{1 / self.usual_period:.3g} Hz is needed: check its publisher and the network"
+        )
 
     def hear(self, now: float, stamp: float | None, values: Array) -> float:
         """Take in a message. Returns by how much its clock jumped, mostly 0."""
@@ -80,7 +93,7 @@ class Source:
             usual = median(self._intervals)
             self.period = fmean(i for i in self._intervals if i < 1.75 * usual)
         self.invalid = not is_number(values).all()
-        if not self.invalid and self.gate.accept(values):
+        if not self.invalid:
             self.samples.append((max(stamp + self._offset, self.time), values))
         return jump
 
@@ -89,7 +102,7 @@ class Source:
         if not self.samples:
             return math.nan
         if self.time <= time:
-            slow = self.period > 1.25 * self._dt
+            slow = self.period > SLOWER * self._dt
             reach = self.period if slow else 0.25 * self._dt
             return self.samples[-1][1] if time - self.time <= reach else math.nan
         for (after, later), (before, earlier) in pairwise(reversed(self.samples)):
@@ -174,12 +187,25 @@ class StepClock:
         pace = self.sources[0]
         if not self.problem(now) and pace.count < SAMPLES_TO_JUDGE:
             return f"the rate of {pace.topic} is still being measured"
-        if pace.period > 1.25 * self._dt:
+        if pace.period > SLOWER * self._dt:
             return (
                 f"{pace.topic} comes at {1 / pace.period:.3g} Hz, and dt needs {1 / self._dt:.3g} "
                 "Hz: raise dt, or list a faster topic first"
             )
-        return self.problem(now)
+        slowed = (source.slowed for source in self.sources)
+        return self.problem(now) or next(filter(None, slowed), "")
+
+    def fix_rates(self) -> Array:
+        """Hold each topic to its present rate. Returns how many steps each state keeps a value."""
+        periods = [self._dt, *(max(source.period, self._dt) for source in self.sources[1:])]
+        for source, period in zip(self.sources, periods, strict=True):
+            # A topic that is too slow to have been measured yet is left alone.
+            known = source is self.sources[0] or source.count >= SAMPLES_TO_JUDGE
+            source.usual_period = period if known else math.inf
+        holds = [
+            s.stale_after if s.usual_period == math.inf else s.usual_period for s in self.sources
+        ]
+        return np.ceil(self._joined(holds) / self._dt - 0.1)
 
     def state_at(self, time: float, now: float) -> Array | None:
         """The state to learn from, or None while messages that bear on it may still come."""
@@ -191,7 +217,6 @@ class StepClock:
     def restart(self, state: Array) -> None:
         """The robot, or its origin, was moved: the newest samples now mean `state`."""
         for source in self.sources:
-            source.gate.restart()
             if source.samples:
                 newest = source.time
                 source.samples.clear()

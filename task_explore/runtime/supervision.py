@@ -2,26 +2,35 @@
 
     idle -> reset <-> explore        any phase -> paused (the fallback holds the robot)
             reset  -> serve          any phase -> stopped (the safe command flows)
+                                     any phase -> released (nothing is sent)
 
-`start` leads from idle, paused and stopped to reset.
+`start` leads from idle, paused, stopped and released to reset.
 """
 
 from typing import Protocol
 
 import numpy as np
 
-from task_explore.plants.homing import Homing, reset_mode
+from task_explore.bindings.hardware import safe_input
+from task_explore.plants.homing import Braking, Homing, reset_mode
 from task_explore.records import Array, Episode
+from task_explore.runtime.effort import EffortMeter
 from task_explore.runtime.history import Effort
+from task_explore.runtime.monitor.divergence import Divergence
+from task_explore.runtime.monitor.quarantine import Quarantine
+from task_explore.runtime.monitor.readings import ReadingMonitor
 from task_explore.runtime.options import Options
+from task_explore.runtime.state_source import breach
 from task_explore.runtime.step_clock import Tick
-from task_explore.runtime.transition_buffer import Ledger
+from task_explore.runtime.transition_buffer import TransitionBuffer
 from task_explore.runtime.vectors import Request
 from task_explore.task.task import Task
 
 IDLE, RESET, EXPLORE, SERVE = "idle", "reset", "explore", "serve"
-PAUSED, STOPPED = "paused", "stopped"
+PAUSED, STOPPED, RELEASED = "paused", "stopped", "released"
 ACTIVE = (RESET, EXPLORE, SERVE)
+DRIVING = (*ACTIVE, PAUSED)
+SILENT = (IDLE, RELEASED)
 LOCKSTEP_GRACE = 1000  # lost states in a row; only a world that has overflowed loses so many
 _ASKED = {EXPLORE: "explorer", SERVE: "controller"}
 
@@ -36,40 +45,21 @@ class Port(Protocol):
     def served(self, episode: Episode) -> None: ...
 
 
-def safe_input(task: Task) -> Array:
-    """The declared safe command. A simulation that has none uses the trim."""
-    declared = task.robot.safe_command if task.robot else None
-    return task.trim_input if declared is None else np.array([declared[n] for n in task.inputs])
-
-
-def check_hardware(task: Task) -> None:
-    """Refuse a task that lacks what a real machine needs."""
-    if task.robot is None or task.robot.safe_command is None:
-        example = ", ".join(f"{name}: ..." for name in task.inputs)
-        raise task.error(
-            "robot.safe_command",
-            f"is required on a robot: write {{{example}}}, the inputs that are safe with no state",
-        )
-
-
-def breach(task: Task, x: Array) -> str:
-    """Which limit the state breaks, if any."""
-    low, high = task.state_bounds
-    for index in np.flatnonzero((x < low) | (x > high)):
-        limits = f"[{low[index]:g}, {high[index]:g}]"
-        return f"{task.states[index]} = {x[index]:.4g} is outside its limits {limits}"
-    return ""
-
-
 class Supervision:
     """Call `tick` at each control step, and then `answer` or `give_up` if `asking`.
 
-    Once started, every tick ends in exactly one command, or in lock-step in a teleport or a wait.
+    Unless silent, every tick ends in a command, or in lock-step in a teleport or a wait. Lock-step
+    has no faults of hardware to look for, and so no monitor.
     """
 
     def __init__(self, task: Task, options: Options, port: Port) -> None:
         self._task, self._options, self._port = task, options, port
-        self.ledger = Ledger(task)
+        self._live = not options.lockstep
+        self.monitor, self._divergence = ReadingMonitor(task), Divergence(task)
+        control = task.robot.control if task.robot and options.robot else None
+        self._quarantine = Quarantine(task, self.monitor, control.timeout if control else 0.0)
+        self.buffer = TransitionBuffer(task, self._quarantine if self._live else None)
+        self.effort = EffortMeter(task)
         self.phase, self.reason, self.failed = IDLE, "", False
         self.episode = self.step = 0
         self.cleared: str | None = None  # explore or serve, once the other nodes are ready for it
@@ -83,13 +73,16 @@ class Supervision:
         self.safe_input = safe_input(task)
         self._tick = Tick(0.0, None)
         self._homing: Homing | None = None
-        self._placing = self._placed = self._recovering = False
+        self.braking: Braking | None = None
+        self._placing = self._placed = False
+        self._followed: Array | None = None  # the last input, if the robot should be following it
         self._bad_steps = self._answered = 0
-        self._effort = dict.fromkeys(Effort._fields, 0.0)
         self._served: list[tuple[Array, Array]] = []
 
     def start(self) -> None:
         """Begin, or carry on. After a reset by hand, this says that the robot is in place."""
+        if self.phase not in DRIVING or self.by_hand:
+            self._begin_anew()
         if self.phase not in ACTIVE:
             self._enter(RESET)
         self._placed = self.by_hand
@@ -102,24 +95,44 @@ class Supervision:
 
     def halt(self, phase: str, reason: str, failed: bool = False) -> None:
         """Go to paused or stopped. The safe command goes out at once."""
-        if self.phase == IDLE or (self.phase == STOPPED and (self.failed or not failed)):
+        if self.phase in SILENT or (self.phase == STOPPED and (self.failed or not failed)):
             return
         if phase == PAUSED and self.phase not in ACTIVE:
             return
         if self.asking or phase == STOPPED:
             self._send(self.safe_input, safe=True, noted=self.asking)
-        self._enter(phase, ended_at=None)
+        self._enter(phase)
         self.reason, self.failed = reason, failed
+
+    def distrust(self, reason: str, failed: bool = True) -> None:
+        """Stop, and learn nothing from the latest steps: they were not what they seemed."""
+        if self.phase in DRIVING:
+            self._quarantine.condemn()
+            self.halt(STOPPED, reason, failed)
+
+    def retreat(self, reason: str) -> None:
+        """A fault that leaves the state known: the fallback takes over, if there is one."""
+        if self.asking and self._task.fallback and self._tick.state is not None:
+            self._fall_back(self._tick.state)
+        self.halt(PAUSED if self._task.fallback else STOPPED, reason, failed=True)
+
+    def release(self) -> None:
+        """Fall silent, so that a pilot or an autopilot has the robot."""
+        if self.phase != IDLE:
+            self.asking, self._followed = False, None
+            self._enter(RELEASED)
+            self.buffer.forget()
 
     def end_exploration(self) -> None:
         """Cut the present episode short, keeping what it has."""
         if self.phase == EXPLORE:
             self.give_up()
-            self._enter(RESET, ended_at=None)
+            self._enter(RESET)
 
     def placed(self) -> None:
         """The simulator has put the robot at the start."""
         self._placing, self._placed = False, True
+        self._begin_anew()
 
     @property
     def wants_placing(self) -> bool:
@@ -130,7 +143,9 @@ class Supervision:
         """Decide on one control step."""
         self.give_up()
         self._bridge(tick.skipped)
-        self._tick = tick
+        self._tick = self._checked(tick) if self._live else tick
+        if self._tick.state is not None and self.phase not in SILENT and not self._placing:
+            self.effort.see(self._tick.state)
         if self.phase == EXPLORE and self.step >= self._task.horizon:
             self._enter(RESET, ended_at=tick.time)
             if self._options.dry_run:
@@ -146,32 +161,32 @@ class Supervision:
     def decide(self) -> None:
         """Act on the present tick. In lock-step, call this again for as long as `frozen`."""
         x, task = self._tick.state, self._task
-        self.frozen = self._options.lockstep and self.phase == RESET and self.cleared is None
-        if self.frozen:
+        self.frozen = not self._live and self.phase == RESET and self.cleared is None
+        if self.frozen or (self.phase == RESET and self._reset(x)):
             return
-        if self.phase == RESET and self._reset(x):
-            return
-        if self.phase in _ASKED and x is not None and not self._options.lockstep:
-            self._guard_limits(x)
+        if self.phase in _ASKED and x is not None and self._live and (reason := breach(task, x)):
+            self.retreat(reason)
         if self.phase in _ASKED and x is not None:
             self.asking = True
             unseen = self.step - self._answered + 1 if self.phase == EXPLORE else 0
-            history = self.ledger.history(max(task.max_delay_steps, unseen, 1))
+            history = self.buffer.history(max(task.max_delay_steps, unseen, 1))
             self._port.ask(Request(self.phase, x, self.episode, self.step, history))
             return
-        if self.phase == IDLE:
+        if self.braking and x is not None and self.braking.is_over(x):
+            self.braking = None
+        if self.phase in SILENT:
             pass
-        elif self.phase == STOPPED:
+        elif self.phase == STOPPED or self._is_let_go:
             self._send(self.safe_input, safe=True)
         elif x is None:
             self._cope(self._tick.problem or "state messages are being lost", self._tick.problem)
-        elif task.fallback and self._mode != "manual":
+        elif task.fallback:
             self._fall_back(x)
         else:
             self._bad_steps = 0
             self._send(self.safe_input, safe=True)
         if x is not None:
-            self._port.ask(Request(self.phase, x, self.episode, 0, self.ledger.history(0)))
+            self._port.ask(Request(self.phase, x, self.episode, 0, self.buffer.history(0)))
 
     def answer(self, u: Array | None, recovering: bool = False) -> None:
         """The explorer's or the controller's input for this step; None if it was not usable."""
@@ -180,103 +195,109 @@ class Supervision:
         if u is None:
             self._cope(f"the {_ASKED[self.phase]} sent an input that is not finite", "urgent")
             return
-        self._bad_steps, self._answered = 0, self.step
-        self._send(self._limited(u), recovering=recovering)
+        self._answered = self.step
+        self._drive(u, recovering)
 
     def give_up(self) -> None:
         """The answer is overdue."""
         if self.asking:
             self._cope(f"the {_ASKED[self.phase]} does not answer in time")
 
+    @property
+    def _is_let_go(self) -> bool:
+        """Whether the robot waits to be put back, so that it may be moved in any way."""
+        return self._mode == "manual" and self.phase in (RESET, PAUSED) and not self.braking
+
+    def _checked(self, tick: Tick) -> Tick:
+        """The tick, without a reading that the monitor refuses."""
+        exploring = self.phase == EXPLORE
+        verdict = self._quarantine.check(tick.time, tick.state, self._followed, exploring)
+        if verdict.alarm and not (self._is_let_go or self._placing):
+            self.distrust(verdict.alarm)
+        return tick if verdict.usable else tick._replace(state=None)
+
+    def _begin_anew(self) -> None:
+        if self._live:
+            self._quarantine.close()
+            self.monitor.restart()
+            self._divergence.restart()
+
     def _reset(self, x: Array | None) -> bool:
         """Move on if the robot is in place and the others are ready. True if the tick is spent."""
         if self.cleared is None:
             return False
         if self._teleports and not (self._placed or self._placing):
-            self._placing = True
-            self.ledger.forget()
+            self._placing, self.braking = True, None
+            self.buffer.forget()
             self._port.teleport(self.episode)
-            return self._options.lockstep
+            return not self._live
         if self._placing:
             return False
         home = self._mode == "none" or self._placed or self._options.dry_run
         if self._homing and not home:
             home = self._homing.arrived(np.full(len(self._task.states), np.nan) if x is None else x)
             if not home and self._homing.timed_out:
-                self.halt(PAUSED, self._homing.failure(), failed=True)
+                self.halt(STOPPED, self._homing.failure(), failed=True)
         if home and x is not None:
             self._enter(self.cleared)
         return False
 
-    def _guard_limits(self, x: Array) -> None:
-        if reason := breach(self._task, x):
-            self.retreat(reason)
-
-    def retreat(self, reason: str) -> None:
-        """A fault that leaves the state known: the fallback takes over, if there is one."""
-        trusted = self._task.fallback and self._mode != "manual"
-        if self.asking and trusted and self._tick.state is not None:
-            self._fall_back(self._tick.state)
-        self.halt(PAUSED if trusted else STOPPED, reason, failed=True)
-
     def _fall_back(self, x: Array) -> None:
         u = self._task.fallback_input(x)
         if np.isfinite(u).all():
-            self._bad_steps = 0
-            self._send(self._limited(u), recovering=True)
+            self._drive(u, recovering=True)
         else:
             self._cope("the fallback gives an input that is not finite", "urgent")
 
-    def _limited(self, u: Array) -> Array:
-        previous = self.ledger.previous
-        return self._task.limit_input(u, self._task.trim_input if previous is None else previous)
-
-    def _affordable(self, u: Array) -> bool:
-        spent = self._effort["energy"] + self._task.energy(u)
-        return self.phase != EXPLORE or spent <= self._task.budget
+    def _drive(self, u: Array, recovering: bool) -> None:
+        x, u = self._tick.state, self._task.limit_input(u, self.buffer.previous)
+        self._bad_steps = 0
+        self._send(u, recovering=recovering)
+        judged = x is not None and self._followed is not None and self._task.fallback
+        if judged and (alarm := self._divergence.update(x, u)):
+            self.halt(STOPPED, alarm, failed=True)
 
     def _cope(self, reason: str, urgent: str = "") -> None:
         """One bad step repeats the last input, more get the safe command, and many stop the run."""
         self._bad_steps += 1
-        previous = self.ledger.previous
-        if not urgent and previous is not None and (self._bad_steps == 1 or self._options.lockstep):
-            self.held += 1
-            u = previous if self._affordable(previous) else self._limited(self._task.trim_input)
-            self._send(u, recovering=self._recovering or not self._affordable(u))
-        else:
-            self.safe += self.phase in ACTIVE
-            self._send(self.safe_input, safe=True)
-        grace = LOCKSTEP_GRACE if self._options.lockstep else self._options.grace / self._task.dt
+        in_a_row = self._bad_steps + bool(urgent)
+        u, recovering = self.effort.bridge(self.buffer.previous, in_a_row, self.phase == EXPLORE)
+        self.held += in_a_row == 1
+        self.safe += in_a_row > 1 and self.phase in ACTIVE
+        self._send(u, safe=in_a_row > 1, recovering=recovering)
+        grace = self._options.grace / self._task.dt if self._live else LOCKSTEP_GRACE
         if self._bad_steps > max(grace, 1):
             self.halt(STOPPED, reason, failed=True)
 
     def _bridge(self, skipped: int) -> None:
         """Account for steps in which this process did not run, and the robot kept its input."""
-        previous = self.ledger.previous
         if skipped > max(self._options.grace / self._task.dt, 1):
             self.halt(STOPPED, "the clock jumped, or the supervisor was held up", failed=True)
-        elif previous is not None:
-            self._tick = Tick(self._tick.time, None)
-            for _ in range(skipped):
-                if self.phase != EXPLORE or self.step < self._task.horizon:
-                    self._note(None, previous, recovering=False)
+            self._begin_anew()
+            return
+        for _ in range(skipped):
+            self._tick = self._checked(Tick(self._tick.time + self._task.dt, None))
+            if self.phase not in SILENT and (
+                self.phase != EXPLORE or self.step < self._task.horizon
+            ):
+                self._note(None, self.buffer.previous, recovering=False)
 
     def _send(
         self, u: Array, safe: bool = False, recovering: bool = False, noted: bool = True
     ) -> None:
         self._port.command(u, safe)
         self.asking = False
+        # A stack may brake on the safe command, whatever its numbers are.
+        self._followed = None if safe or self._options.dry_run or not self._live else u
         if noted:
             self._note(self._tick.time, u, recovering or safe)
 
     def _note(self, time: float | None, u: Array, recovering: bool) -> None:
-        self.ledger.apply(time, u)
-        self._recovering = recovering
+        self.buffer.apply(time, u)
         if self.phase == EXPLORE:
-            self._effort["recovery_energy" if recovering else "energy"] += self._task.energy(u)
+            self.effort.explore(u, recovering)
         elif self.phase == RESET:
-            self._effort["reset_energy"] += self._task.energy(u)
-            self._effort["reset_time"] += self._task.dt
+            self.effort.reset(u)
         elif self.phase == SERVE and not self._endless:
             x = self._tick.state
             self._served.append((self._served[-1][0] if x is None else x, u))
@@ -284,12 +305,17 @@ class Supervision:
 
     def _enter(self, phase: str, ended_at: float | None = None) -> None:
         if self.phase == EXPLORE:
-            self.ledger.end(ended_at)
+            self.buffer.end(ended_at)
             if self.step and not self._options.dry_run:
-                self._port.episode_done(self.episode, Effort(**self._effort))
+                self._port.episode_done(self.episode, self.effort.take())
                 self.episode += 1
                 self.cleared = None
-            self._effort = dict.fromkeys(Effort._fields, 0.0)
+        if phase not in DRIVING:
+            self._quarantine.close()
+        if phase not in (RESET, PAUSED):
+            self.braking = None
+        elif self.phase in _ASKED and self._mode == "manual" and self._task.fallback:
+            self.braking = Braking(self._task)
         self.phase, self.reason, self.failed = phase, "", False
         self.step = self._answered = 0
         self._placing = self._placed = False
@@ -298,4 +324,4 @@ class Supervision:
             self._teleports &= self._mode == "manual"
             self._served = []
         if phase == EXPLORE:
-            self.ledger.begin(self.episode)
+            self.buffer.begin(self.episode)

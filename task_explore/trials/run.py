@@ -16,6 +16,7 @@ from task_explore.plants.make import make_plant
 from task_explore.plants.plant import Plant
 from task_explore.plants.world import World
 from task_explore.records import Array, Episode
+from task_explore.runtime.effort import EffortMeter, input_without_state
 from task_explore.runtime.history import Effort
 from task_explore.task.task import Task
 
@@ -23,7 +24,7 @@ from task_explore.task.task import Task
 class Trial:
     """Call `episode` as often as wanted, then `learner.model()`. Use it in a `with` block.
 
-    When a state is lost, the last input is held, as the supervisor holds it on a robot.
+    A lost state is bridged, and the effort counted, by the code that the supervisor uses.
     """
 
     def __init__(
@@ -42,28 +43,34 @@ class Trial:
         self._mode = reset_mode(task, simulated=True)
         self._x: Array | None = None  # None until the robot is put at the start
         self._sent: deque[Array] = deque(maxlen=max(task.max_delay_steps, 1))
-        self._reset, self._stranded = Effort(), ""
+        self._effort, self._lost_in_a_row, self._stranded = EffortMeter(task), 0, ""
 
     def episode(self) -> tuple[Episode, Effort]:
         """Explore for one episode, get ready for the next, and learn."""
         task, learner = self.task, self.learner
         if self._stranded:
             raise TaskError(f"{task.origin}: {self._stranded}")
-        x = self.plant.reset(learner.episodes) if self._x is None else self._x
+        x = self._see(self.plant.reset(learner.episodes)) if self._x is None else self._x
         for _ in range(task.horizon):
-            u = self._held() if _lost(x) else learner.act(x)
+            if _lost(x):
+                u, recovering = self._effort.bridge(self._sent[-1], self._lost_in_a_row, True)
+            else:
+                u, recovering = learner.act(x), learner.pilot.recovering
+            self._effort.explore(u, recovering)
             following = self._send(u)
             if _lost(x) or _lost(following):
                 learner.miss(u)
             else:
                 learner.observe(x, u, following)
             x = following
-        pilot = learner.pilot
-        effort = self._reset._replace(energy=pilot.energy, recovery_energy=pilot.recovery_energy)
+        effort = self._effort.take()
         if self._mode == "manual":
             self._sent.clear()
         else:
             self._x = self._drive_home(x)
+            # Counted with this episode, since a run's last reset has no next one.
+            outside, self._effort.outside = self._effort.outside, 0
+            effort = effort._replace(steps_outside=effort.steps_outside + outside)
         return learner.end_episode(list(self._sent)), effort
 
     def close(self) -> None:
@@ -78,27 +85,27 @@ class Trial:
 
     def _send(self, u: Array) -> Array:
         self._sent.append(u)
-        return self.plant.step(u)
+        return self._see(self.plant.step(u))
 
-    def _held(self) -> Array:
-        task, previous = self.task, self._sent[-1]
-        if self.learner.pilot.energy + task.energy(previous) <= task.budget:
-            return previous
-        return task.limit_input(task.trim_input, previous)
+    def _see(self, x: Array) -> Array:
+        self._lost_in_a_row = (self._lost_in_a_row + 1) * _lost(x)
+        self._effort.see(x)
+        return x
 
     def _drive_home(self, x: Array) -> Array:
         """A failure waits for the next episode, so that the one just ended is kept."""
-        task, energy, steps = self.task, 0.0, 0
+        task = self.task
         homing = Homing(task) if self._mode == "fallback" else None
         while not homing.arrived(x) if homing else _lost(x):
-            u = self._sent[-1]
-            if not _lost(x):
-                u = task.limit_input(task.fallback_input(x), u)
+            if _lost(x):
+                u = input_without_state(task, self._sent[-1], self._lost_in_a_row)
+            else:
+                u = task.limit_input(task.fallback_input(x), self._sent[-1])
             if homing and (homing.timed_out or not np.isfinite(u).all()):
                 self._stranded = homing.failure()
                 break
-            x, energy, steps = self._send(u), energy + task.energy(u), steps + 1
-        self._reset = Effort(reset_energy=energy, reset_time=steps * task.dt)
+            self._effort.reset(u)
+            x = self._send(u)
         return x
 
 
@@ -112,15 +119,18 @@ def serve(
     seen = np.array([plant.reset() for plant in plants])
     states = [[plant.true_state for plant in plants]]
     sent = [np.tile(task.trim_input, (len(plants), 1))]
+    in_a_row = np.zeros((len(plants), 1))
     for step in range(steps or task.horizon):
         lost = np.isnan(seen[:, :1])
+        in_a_row = (in_a_row + 1) * lost
         u = policy(
             np.where(lost, task.start_state, seen),
             None if task.serve == "stationary" else step,
             time=step * task.dt,
             history=sent[-1 - policy.dynamics.delay :],
         )
-        sent.append(np.where(lost, sent[-1], task.limit_input(u, sent[-1])))
+        bridging = input_without_state(task, sent[-1], in_a_row)
+        sent.append(np.where(lost, bridging, task.limit_input(u, sent[-1])))
         seen = np.array([plant.step(u) for plant, u in zip(plants, sent[-1], strict=True)])
         states.append([plant.true_state for plant in plants])
     paths, inputs = np.swapaxes(states, 0, 1), np.swapaxes(sent[1:], 0, 1)

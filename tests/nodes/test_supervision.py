@@ -61,7 +61,7 @@ class Rig:
         if answer is not None:
             self.machine.answer(np.array([answer]) if np.isfinite(answer) else None)
         self.machine.give_up()
-        self.rows += self.machine.ledger.settle(self.states.get)
+        self.rows += self.machine.buffer.settle(self.states.get)
         return self.commands[-1] if self.commands else None
 
 
@@ -87,7 +87,7 @@ def test_an_episode_records_the_inputs_as_limited_and_those_before_it():
     assert [row.next_state[0] for row in rig.rows[2:]] == pytest.approx(np.arange(1, 7) / 10)
     assert [row.last for row in rig.rows] == [False] * 7 + [True]
     assert rig.efforts == [pytest.approx((120, 0, 1.25, 0.15))]
-    assert list(rig.machine.ledger.unrecorded) == [0]
+    assert list(rig.machine.buffer.unrecorded) == [0]
 
 
 def test_the_fallback_keeps_commands_flowing_while_the_estimator_thinks():
@@ -225,5 +225,5 @@ def test_whatever_happens_each_step_has_a_command_in_limits_and_episodes_are_who
             rig.step(event if isinstance(event, float) else 0.0, answer=100.0)
         assert len(rig.commands) > before
     assert all(abs(command.expected) <= 5 for command, _ in rig.commands)
-    assert list(rig.machine.ledger.unrecorded) == list(range(rig.machine.episode))
+    assert list(rig.machine.buffer.unrecorded) == list(range(rig.machine.episode))
     assert len(rig.efforts) == rig.machine.episode

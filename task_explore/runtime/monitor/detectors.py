@@ -1,0 +1,218 @@
+"""Sequential tests for faults that show over several steps. Each returns its alarm, or "".
+
+`doubt` is for how many steps a test has had evidence: if the alarm comes, the fault began then.
+"""
+
+import numpy as np
+
+from task_explore.records import Array
+from task_explore.runtime.monitor.scales import Mask, MeanSquare, Scales, Step, dead_band
+from task_explore.task.task import Task
+
+SIGMAS = 5.0
+REPEATS = 3  # before a reading can count as frozen
+WINDOW = 20  # steps. Below SIGMAS squared, so that an error of the usual size never adds up.
+UNLIKELY = 1e-8
+
+
+def shrunk(values: Array, by: Array) -> Array:
+    """Soft thresholding: each value moved towards zero, and no further."""
+    return np.sign(values) * np.maximum(np.abs(values) - by, 0.0)
+
+
+class FrozenReading:
+    """A state repeats exactly, and that is not what a robot at rest on an encoder would give.
+
+    Three things tell: the sensor's own noise never repeats; the equations owe a movement of more
+    than the resolution; or the state is a rate, and the states that follow from it disagree.
+    """
+
+    def __init__(self, task: Task, scales: Scales, holds: Array) -> None:
+        n_x = len(task.states)
+        self._names, self._scales, self._holds = task.states, scales, holds
+        self._known = np.isin(task.states, task.known_states)
+        self._feeds = np.zeros((n_x, n_x), bool)  # [i, j]: the equation of i uses the learned j
+        self._feeds[task.known_rows] = task.known_next.uses[:, :n_x] & ~self._known
+        self._rates = self._feeds.any(axis=0)
+        self._repeats, self.owed, self._chance = np.zeros(n_x), np.zeros(n_x), np.ones(n_x)
+        self._unexplained = np.zeros((n_x, n_x))
+        self.doubt = 0
+
+    def update(self, step: Step) -> str:
+        """Take in a step."""
+        scales, stuck = self._scales, step.change == 0
+        self._repeats = (self._repeats + 1) * stuck
+        if not stuck.any():
+            self.owed, self.doubt = np.zeros_like(self.owed), 0
+            self._unexplained.fill(0.0)
+            return ""
+        if (self._repeats == 1).any():
+            self._chance = np.where(self._repeats == 1, scales.chance_of_repeat(), self._chance)
+        # Friction holds a rate at zero, and saturation at its extreme. Nothing holds it between.
+        nonzero = np.abs(step.reading) > 1e-9 * scales.size
+        between = (scales.lowest < step.reading) & (step.reading < scales.highest)
+        due = shrunk(step.expected, step.stiction * ~(self._rates & between))
+        keep = 1 - 1 / WINDOW
+        self.owed = (keep * self.owed + due) * stuck * (self._known | nonzero)
+        errors = (step.change - step.expected)[:, None]
+        self._unexplained = (keep * self._unexplained + errors) * (self._feeds & stuck & nonzero)
+        self.doubt = int(self._repeats[(self._repeats <= WINDOW) | (self.owed != 0)].max(initial=0))
+
+        samples = self._repeats // self._holds
+        steps, sigma = np.minimum(self._repeats, WINDOW), scales.innovation.root
+        least = 2 * scales.resolution + 5e-4 * scales.size
+        # A model's error may be a bias, which adds up faster than noise does.
+        bound = least + SIGMAS * sigma * np.where(self._known, np.sqrt(steps), steps)
+        # A filtered rate dies away after the robot has stopped.
+        moving = (np.abs(self.owed) > bound) & (2 * steps * np.abs(due) >= np.abs(self.owed))
+        noisy = nonzero & (self._chance**samples < UNLIKELY)
+        belied = np.abs(self._unexplained) > least[:, None] + SIGMAS * np.outer(
+            sigma, np.sqrt(steps)
+        )
+        fine = scales.resolution < sigma / 10
+        frozen = (samples >= REPEATS) & (moving | noisy | (fine & belied.any(axis=0)))
+        if not frozen.any():
+            return ""
+        index = int(frozen.argmax())
+        why = "its sensor is noisy" if noisy[index] else "the robot must be moving"
+        return (
+            f"the reading of '{self._names[index]}' is frozen, though {why}: check its sensor "
+            "and driver"
+        )
+
+
+class Contradiction:
+    """Page's CUSUM on the error of each `known` equation, beyond a share of the movement.
+
+    An equation that is off by a factor of two, or a rate that lags, stays within that share.
+    """
+
+    SHARE = 0.6
+    FORGIVEN = 10.0  # s; a drift that takes longer to reach the threshold never does
+
+    def __init__(self, task: Task, scales: Scales) -> None:
+        self._task, self._scales = task, scales
+        self._known = np.isin(task.states, task.known_states)
+        self._sums, self._ages = np.zeros((2, 2, len(task.states)))
+        self._pace = np.zeros(len(task.states))
+        self.doubt = 0
+
+    def update(self, step: Step) -> str:
+        """Take in a step."""
+        task, scales = self._task, self._scales
+        self._pace = np.maximum(0.85 * self._pace, np.abs(step.expected))
+        least = scales.size / 20 + 2 * scales.resolution
+        allowed = self.SHARE * np.maximum(self._pace, np.abs(step.change))
+        allowed += least * task.dt / self.FORGIVEN
+        errors = np.outer([1, -1], step.change - step.expected)
+        self._sums = np.maximum(self._sums + errors - allowed, 0.0) * self._known
+        self._ages = (self._ages + 1) * (self._sums > 0)
+        self.doubt = int(self._ages.max())
+        broken = (self._sums > least + SIGMAS * scales.innovation.root).any(axis=0)
+        if not broken.any():
+            return ""
+        self._sums.fill(0.0)
+        name = task.states[broken.argmax()]
+        return (
+            f"the readings contradict `known.{name}`: a sensor is stuck, reversed or in another "
+            "unit or frame, or the equation is wrong"
+        )
+
+
+class LostEffect:
+    """Page's CUSUM on the share of each input's modelled effect that the readings show.
+
+    Both are band-passed, so that neither a steady load nor an error in the delay counts. A state
+    is judged only once the model has been seen to predict it.
+    """
+
+    SLOW, FAST = 1 / WINDOW, 0.4  # the gains of the two first-order filters
+    LEAST_SHARE, THRESHOLD, PROOF = 0.3, 2.5, 8
+
+    def __init__(self, task: Task) -> None:
+        n_x = len(task.states)
+        self._task = task
+        self.noise = MeanSquare(n_x)
+        self.proof = np.zeros(n_x)
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget the recent steps, and keep what was learned."""
+        self.usual: Array | None = None  # the mean of the recent inputs
+        self._bias, self._sums, self._ages, self._share = np.zeros((4, len(self.proof)))
+        self._filtered = np.zeros((3, len(self.proof)))
+        self.doubt = 0
+
+    def update(self, step: Step, acting: Array, effects: Array) -> str:
+        """`effects` (2, n_x) are those of `acting` against `usual`, and against trim."""
+        usual = acting if self.usual is None else self.usual
+        self.usual = usual + self.SLOW * (acting - usual)
+        surprise = step.change - step.expected - self._bias
+        self._bias += self.SLOW * surprise
+        self._filtered += self.FAST * (np.vstack([surprise, effects]) - self._filtered)
+        error, effect, push = self._filtered
+        visible = np.abs(effect) > 3 * self.noise.root + 1e-100
+        share = 1 + error / np.where(visible, effect, np.inf)
+        self.proof += visible & (np.abs(share - 1) < 0.5)
+        judged = visible & (self.proof >= self.PROOF)
+        judged &= np.minimum(np.abs(effect), np.abs(push)) > step.stiction
+        evidence = np.where(judged, np.clip(2 * (self.LEAST_SHARE - share), -1.0, 0.6), -self.SLOW)
+        self._sums = np.maximum(self._sums + evidence, 0.0)
+        suspect: Mask = self._sums > 0
+        self._ages, self._share = (self._ages + 1) * suspect, np.where(judged, share, self._share)
+        self.noise.add(error, ~suspect)
+        self.doubt = int(self._ages.max())
+        if self._sums.max() < self.THRESHOLD:
+            return ""
+        index = int(self._sums.argmax())
+        self._sums.fill(0.0)
+        name = self._task.states[index]
+        if self._share[index] < -0.5:
+            return f"'{name}' moves against the commands: a motor or a sensor is likely reversed"
+        return f"the commands have no effect on '{name}': {NO_EFFECT}"
+
+
+NO_EFFECT = "a mux or a driver drops them, the motors are off or blocked, or the sensor is stuck"
+
+
+class NoResponse:
+    """Inputs swing beyond the dead band, and no learned state does more than it does at rest.
+
+    It needs no model.
+    """
+
+    def __init__(self, task: Task, scales: Scales) -> None:
+        self._task, self._scales, self._band = task, scales, dead_band(task)
+        self._patience = max(WINDOW, 2 * task.max_delay_steps, task.horizon // 4)
+        self._began: tuple[Array, Array] | None = None  # the reading, and the input before it
+        self._before = task.trim_input
+        self._squares = self._at_rest = np.zeros(len(task.states))
+        self._pushes = self._steps = self.doubt = 0
+
+    def update(self, step: Step) -> str:
+        """Take in a step."""
+        task, scales, rows = self._task, self._scales, self._task.learned_rows
+        if step.sent is None:
+            self._began, self._before, self.doubt = None, task.trim_input, 0
+            return ""
+        if (
+            self._began is None
+            or (np.abs(step.reading - self._began[0])[rows] > scales.size[rows] / 100).any()
+        ):
+            self._began, self._pushes = (step.reading, self._before), 0
+        self._before = step.sent
+        away = np.minimum(np.abs(step.sent - task.trim_input), np.abs(step.sent - self._began[1]))
+        if not self._pushes:
+            self._squares, self._steps = np.zeros(len(task.states)), 0
+        pushing = bool((away > self._band).any())
+        if pushing and not self._pushes and scales.calm:
+            self._at_rest = np.square([calm.change for calm in scales.calm]).mean(axis=0)
+        self._pushes += pushing
+        self._squares, self._steps = self._squares + step.change**2, self._steps + 1
+        self.doubt = self._steps * bool(self._pushes)
+        if self._pushes < self._patience:
+            return ""
+        self._pushes = 0
+        if (self._squares > 2 * self._steps * self._at_rest)[rows].any():
+            return ""
+        return f"the commands have no effect: {NO_EFFECT}"

@@ -1,0 +1,94 @@
+"""What counts as small, in the unit of each state and input, from the task and the readings."""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from task_explore.records import Array
+from task_explore.task.task import Task
+
+Mask = NDArray[np.bool_]
+
+MEMORY = 500  # steps over which a variance is averaged
+CALM_SAMPLES = 64
+
+
+def dead_band(task: Task) -> Array:
+    """(n_u,): how far from trim an input may be and still move nothing, as under stiction.
+
+    It is a quarter of the way to the input's limit, or half the amplitude of exploration.
+    """
+    room = np.abs(task.input_bounds - task.trim_input).max(axis=0)
+    return np.minimum(room / 4, task.input_scale * np.sqrt(task.power / len(task.inputs)) / 2)
+
+
+class Step(NamedTuple):
+    """From one reading to the next. Arrays are (n_x,), but for the input."""
+
+    reading: Array
+    change: Array
+    expected: Array  # the change by `known` and the model; 0 where neither speaks
+    stiction: Array  # how much of that an input inside the dead band could make
+    sent: Array | None  # (n_u,), or None if the robot was not following our inputs
+
+
+class MeanSquare:
+    """A running mean of squares for each state, which forgets over `MEMORY` steps."""
+
+    def __init__(self, size: int) -> None:
+        self.value, self._count = np.zeros(size), np.zeros(size)
+
+    @property
+    def root(self) -> Array:
+        """The root mean square."""
+        return np.sqrt(self.value)
+
+    def add(self, sample: Array, where: Mask) -> None:
+        """Take in the marked entries."""
+        self._count = np.minimum(self._count + where, MEMORY)
+        self.value += where * (sample**2 - self.value) / np.maximum(self._count, 1)
+
+    def assume(self, value: Array, where: Mask) -> None:
+        """Begin again from an estimate that is worth twenty samples."""
+        self.value, self._count = (
+            np.where(where, value, self.value),
+            np.where(where, 20, self._count),
+        )
+
+
+class Scales:
+    """Each state's size, resolution and noise, as learned from the readings that were believed."""
+
+    def __init__(self, task: Task) -> None:
+        self._span = task.state_bounds[1] - task.state_bounds[0]
+        self.lowest, self.highest = task.start_state, task.start_state
+        self.size = np.minimum(self._span, 4.0)
+        # The least change seen. Until there is one, the coarsest encoder that would be of use.
+        self.resolution = np.where(np.isfinite(self._span), self._span / 40, 1.0)
+        self.innovation = MeanSquare(len(task.states))
+        self.calm: deque[Step] = deque(maxlen=CALM_SAMPLES)  # steps under unchanging inputs
+
+    def add(self, step: Step) -> None:
+        """A repeat says nothing of the noise: an encoder at rest is exact until it moves."""
+        moved = step.change != 0
+        if step.sent is not None:  # before the start, readings have the robot's own origin
+            self.lowest = np.minimum(self.lowest, step.reading)
+            self.highest = np.maximum(self.highest, step.reading)
+            self.size = np.minimum(self._span, 4 * np.maximum(self.highest - self.lowest, 1.0))
+        np.minimum(self.resolution, np.abs(step.change), out=self.resolution, where=moved)
+        self.innovation.add(step.change - step.expected, moved)
+
+    def chance_of_repeat(self) -> Array:
+        """That noise gives one reading twice. It is 1 for a state that can be seen to lie still."""
+        if len(self.calm) < 8:
+            return np.ones(len(self.size))
+        changes = np.array([step.change for step in self.calm])
+        gaps = np.diff(np.sort([step.reading for step in self.calm], axis=0), axis=0)
+        # White noise reverses two changes of three, and motion hardly any.
+        noisy = (changes[1:] * changes[:-1] < 0).mean(axis=0) > 0.3
+        grid = gaps.min(axis=0, where=gaps > 0, initial=np.inf)
+        by_grid = grid / np.maximum(np.median(np.abs(changes), axis=0), 1e-100)
+        chance = np.maximum(by_grid, (gaps == 0).mean(axis=0))
+        return np.where(noisy & (chance < 0.1), chance, 1.0)
