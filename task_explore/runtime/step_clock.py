@@ -185,8 +185,9 @@ class StepClock:
     def objection(self, now: float) -> str:
         """Why the robot should not be started, if it should not."""
         pace = self.sources[0]
-        if not self.problem(now) and pace.count < SAMPLES_TO_JUDGE:
-            return f"the rate of {pace.topic} is still being measured"
+        for source in () if self.problem(now) else self.sources:
+            if source.count < SAMPLES_TO_JUDGE:
+                return f"the rate of {source.topic} is still being measured"
         if pace.period > SLOWER * self._dt:
             return (
                 f"{pace.topic} comes at {1 / pace.period:.3g} Hz, and dt needs {1 / self._dt:.3g} "
@@ -199,13 +200,8 @@ class StepClock:
         """Hold each topic to its present rate. Returns how many steps each state keeps a value."""
         periods = [self._dt, *(max(source.period, self._dt) for source in self.sources[1:])]
         for source, period in zip(self.sources, periods, strict=True):
-            # A topic that is too slow to have been measured yet is left alone.
-            known = source is self.sources[0] or source.count >= SAMPLES_TO_JUDGE
-            source.usual_period = period if known else math.inf
-        holds = [
-            s.stale_after if s.usual_period == math.inf else s.usual_period for s in self.sources
-        ]
-        return np.ceil(self._joined(holds) / self._dt - 0.1)
+            source.usual_period = period
+        return np.ceil(self._joined(periods) / self._dt - 0.1)
 
     def state_at(self, time: float, now: float) -> Array | None:
         """The state to learn from, or None while messages that bear on it may still come."""

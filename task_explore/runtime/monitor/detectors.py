@@ -155,7 +155,10 @@ class LostEffect:
         share = 1 + error / np.where(visible, effect, np.inf)
         self.proof += visible & (np.abs(share - 1) < 0.5)
         judged = visible & (self.proof >= self.PROOF)
-        judged &= np.minimum(np.abs(effect), np.abs(push)) > step.stiction
+        resting = (step.change == 0) | (np.abs(step.reading) < SIGMAS * self.noise.root)
+        judged &= np.minimum(np.abs(effect), np.abs(push)) > step.stiction * np.where(
+            resting, 1, 0.5
+        )
         evidence = np.where(judged, np.clip(2 * (self.LEAST_SHARE - share), -1.0, 0.6), -self.SLOW)
         self._sums = np.maximum(self._sums + evidence, 0.0)
         suspect: Mask = self._sums > 0
@@ -200,11 +203,11 @@ class NoResponse:
             or (np.abs(step.reading - self._began[0])[rows] > scales.size[rows] / 100).any()
         ):
             self._began, self._pushes = (step.reading, self._before), 0
-        self._before = step.sent
+        swing, self._before = np.abs(step.sent - self._before), step.sent
         away = np.minimum(np.abs(step.sent - task.trim_input), np.abs(step.sent - self._began[1]))
         if not self._pushes:
             self._squares, self._steps = np.zeros(len(task.states)), 0
-        pushing = bool((away > self._band).any())
+        pushing = bool((np.maximum(away, swing) > self._band).any())
         if pushing and not self._pushes and scales.calm:
             self._at_rest = np.square([calm.change for calm in scales.calm]).mean(axis=0)
         self._pushes += pushing

@@ -18,10 +18,10 @@ CALM_SAMPLES = 64
 def dead_band(task: Task) -> Array:
     """(n_u,): how far from trim an input may be and still move nothing, as under stiction.
 
-    It is a quarter of the way to the input's limit, or half the amplitude of exploration.
+    It is a quarter of the way to the input's limit, or the amplitude of exploration if less.
     """
     room = np.abs(task.input_bounds - task.trim_input).max(axis=0)
-    return np.minimum(room / 4, task.input_scale * np.sqrt(task.power / len(task.inputs)) / 2)
+    return np.minimum(room / 4, task.input_scale * np.sqrt(task.power / len(task.inputs)))
 
 
 class Step(NamedTuple):
