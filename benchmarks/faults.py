@@ -81,15 +81,12 @@ class Vehicle:
 @contextmanager
 def started(robot: str, seed: int, episodes: int) -> Iterator[Rig]:
     if robot in CARTS:
-        task = (
-            cart_task("tolerance: 0.25", "tolerance: 0.3") if "stiction" in robot else cart_task()
-        )
-        yield Rig(task, Cart(seed, **CARTS[robot]), episodes, "task_driven", seed).start()
+        yield Rig(cart_task(), Cart(seed, **CARTS[robot]), episodes, "task_driven", seed).start()
         return
     task = load_task(robot.partition(",")[0])
     world = parse_world(task, load_world(task).source + VEHICLES[robot], robot)
     with make_plant(task, world, seed) as plant:
-        yield Rig(task, Vehicle(plant), episodes, "task_driven", seed).start(idle=10)
+        yield Rig(task, Vehicle(plant), episodes, "task_driven", seed).start(piloted=True)
 
 
 def new_goal(rig: Rig, rng: np.random.Generator) -> None:

@@ -255,7 +255,7 @@ class Supervision:
         self._send(u, recovering=recovering)
         judged = x is not None and self._followed is not None and self._task.fallback
         if judged and (alarm := self._divergence.update(x, u)):
-            self.halt(STOPPED, alarm, failed=True)
+            self.distrust(alarm)
 
     def _cope(self, reason: str, urgent: str = "") -> None:
         """One bad step repeats the last input, more get the safe command, and many stop the run."""

@@ -64,6 +64,11 @@ class Rig:
         self.rows += self.machine.buffer.settle(self.states.get)
         return self.commands[-1] if self.commands else None
 
+    def settle(self):
+        """Let the monitor see the steps that follow, so that it lets the earlier ones go."""
+        for step in range(20):
+            self.step(self.states[self.time][0] + 1e-3 * (-1) ** step, answer=0.0)
+
 
 def test_nothing_is_sent_before_the_start_whatever_happens():
     rig = Rig()
@@ -82,17 +87,18 @@ def test_an_episode_records_the_inputs_as_limited_and_those_before_it():
     rig.machine.cleared = "explore"
     for step in range(7):
         rig.step(0.1 * step, answer=9.0)
+    rig.settle()
     assert [row.input[0] for row in rig.rows] == pytest.approx([-0.5, 0, 2, 4, 5, 5, 5, 5])
     assert np.isnan([row.state for row in rig.rows[:2]]).all()
     assert [row.next_state[0] for row in rig.rows[2:]] == pytest.approx(np.arange(1, 7) / 10)
     assert [row.last for row in rig.rows] == [False] * 7 + [True]
-    assert rig.efforts == [pytest.approx((120, 0, 1.25, 0.15))]
+    assert rig.efforts == [pytest.approx((120, 0, 1.25, 0.15, 0))]
     assert list(rig.machine.buffer.unrecorded) == [0]
 
 
 def test_the_fallback_keeps_commands_flowing_while_the_estimator_thinks():
     rig = Rig("fallback").start(cleared=None)
-    assert [rig.step(0.5) for _ in range(100)] == [(-1.0, False)] * 100
+    assert [rig.step(0.25) for _ in range(100)] == [(-0.5, False)] * 100
     assert rig.machine.phase == "reset"
 
 
@@ -134,7 +140,7 @@ def test_an_input_that_is_nan_is_never_sent():
 
 def test_a_state_outside_its_limits_ends_exploring_and_the_fallback_recovers():
     rig = Rig().start()
-    rig.step(answer=-2.0)
+    rig.step(1.95, answer=-2.0)
     assert rig.step(2.1, answer=5.0) == (-4.0, False)
     assert (rig.machine.phase, rig.machine.failed) == ("paused", True)
     assert "p = 2.1" in rig.machine.reason
@@ -162,20 +168,21 @@ def test_exploring_waits_until_the_fallback_has_brought_the_robot_home():
     assert phases == ["reset"] * 5 + ["explore"]
 
 
-def test_a_reset_that_never_arrives_pauses_and_names_the_state():
+def test_a_reset_that_never_arrives_stops_and_names_the_state():
     rig = Rig("fallback").start()
     for _ in range(25):
-        rig.step(0.5)
-    assert rig.machine.phase == "paused"
-    assert "'p' is 0.5 away" in rig.machine.reason
+        rig.step(0.25)
+    assert (rig.machine.phase, rig.commands[-1]) == ("stopped", SAFE)
+    assert "'p' is 0.25 away" in rig.machine.reason
 
 
-def test_a_robot_that_is_put_back_by_hand_is_still_until_each_start():
+def test_a_robot_that_is_put_back_by_hand_is_braked_and_then_still_until_each_start():
     rig = Rig("manual").start()
     for _ in range(7):
         rig.step(answer=1.0)
     rig.machine.cleared = "explore"
-    assert [rig.step(3.0) for _ in range(3)] == [SAFE] * 3
+    assert [rig.step(0.1) for _ in range(18)] == [(-0.2, False)] * 18
+    assert [rig.step(p) for p in (0.1, *[3.0] * 5)] == [SAFE] * 6
     assert rig.machine.wants_placing
     assert rig.start().step(answer=1.0) == (1.0, False)
 
@@ -185,9 +192,10 @@ def test_no_transition_is_built_across_steps_that_the_supervisor_missed():
     rig.step(0.1, answer=1.0)
     rig.step(0.4, answer=0.5, skipped=2)
     rig.step(0.5, answer=0.5)
-    whole = [np.isfinite([row.state, row.next_state]).all() for row in rig.rows]
+    rig.settle()
+    whole = [np.isfinite([row.state, row.next_state]).all() for row in rig.rows[:4]]
     assert whole == [False, False, False, True]
-    assert [row.input[0] for row in rig.rows] == [1.0, 1.0, 1.0, 0.5]
+    assert [row.input[0] for row in rig.rows[:4]] == [1.0, 1.0, 1.0, 0.5]
     assert rig.step(skipped=50) == SAFE
     assert "clock jumped" in rig.machine.reason
 

@@ -168,8 +168,12 @@ class Rig:
     def episode_done(self, episode, effort):
         self.efforts.append(effort)
 
-    def start(self, idle=40):
-        self.run(idle)
+    def start(self, piloted=False):
+        """After two seconds, in which a pilot may hold the robot as the fallback would."""
+        for _ in range(40):
+            if piloted:
+                self._u = self.task.limit_input(self.task.fallback_input(self.robot.true_state))
+            self._step()
         self.machine.monitor.holds[:] = self.clock.fix_rates()
         self.machine.start()
         return self

@@ -30,47 +30,47 @@ class FrozenReading:
     def __init__(self, task: Task, scales: Scales, holds: Array) -> None:
         n_x = len(task.states)
         self._names, self._scales, self._holds = task.states, scales, holds
-        self._known = np.isin(task.states, task.known_states)
-        self._feeds = np.zeros((n_x, n_x), bool)  # [i, j]: the equation of i uses the learned j
-        self._feeds[task.known_rows] = task.known_next.uses[:, :n_x] & ~self._known
-        self._rates = self._feeds.any(axis=0)
-        self._repeats, self.owed, self._chance = np.zeros(n_x), np.zeros(n_x), np.ones(n_x)
-        self._unexplained = np.zeros((n_x, n_x))
+        self._uses = np.zeros((n_x, n_x), bool)  # [i, j]: the `known` equation of i uses j
+        self._uses[task.known_rows] = task.known_next.uses[:, :n_x]
+        self._rates = self._uses.any(axis=0) & ~scales.known
+        self._repeats, self._owed = np.zeros((2, n_x))
+        self._unexplained = np.zeros((n_x, n_x))  # [i, j]: the error in i while j has repeated
         self.doubt = 0
 
     def update(self, step: Step) -> str:
         """Take in a step."""
-        scales, stuck = self._scales, step.change == 0
-        self._repeats = (self._repeats + 1) * stuck
+        stuck = step.change == 0
+        self._repeats = repeats = (self._repeats + 1) * stuck
+        self._owed *= stuck * (1 - 1 / WINDOW)
+        self._unexplained *= stuck * (1 - 1 / WINDOW)
+        self.doubt = int(repeats[(repeats <= WINDOW) | (self._owed != 0)].max(initial=0))
         if not stuck.any():
-            self.owed, self.doubt = np.zeros_like(self.owed), 0
-            self._unexplained.fill(0.0)
             return ""
-        if (self._repeats == 1).any():
-            self._chance = np.where(self._repeats == 1, scales.chance_of_repeat(), self._chance)
+        scales, known = self._scales, self._scales.known
+        samples, steps = repeats // self._holds, np.minimum(repeats, WINDOW)
+        lasting, sigma = samples >= REPEATS, scales.innovation.root
+        least = 2 * scales.resolution + 1e-4 * scales.size
         # Friction holds a rate at zero, and saturation at its extreme. Nothing holds it between.
-        nonzero = np.abs(step.reading) > 1e-9 * scales.size
+        astir = stuck & (np.abs(np.where(known, step.expected, step.reading)) > 1e-9 * scales.size)
         between = (scales.lowest < step.reading) & (step.reading < scales.highest)
-        due = shrunk(step.expected, step.stiction * ~(self._rates & between))
-        keep = 1 - 1 / WINDOW
-        self.owed = (keep * self.owed + due) * stuck * (self._known | nonzero)
-        errors = (step.change - step.expected)[:, None]
-        self._unexplained = (keep * self._unexplained + errors) * (self._feeds & stuck & nonzero)
-        self.doubt = int(self._repeats[(self._repeats <= WINDOW) | (self.owed != 0)].max(initial=0))
+        noisy = astir & (scales.chance_of_repeat**samples < UNLIKELY)
 
-        samples = self._repeats // self._holds
-        steps, sigma = np.minimum(self._repeats, WINDOW), scales.innovation.root
-        least = 2 * scales.resolution + 5e-4 * scales.size
-        # A model's error may be a bias, which adds up faster than noise does.
-        bound = least + SIGMAS * sigma * np.where(self._known, np.sqrt(steps), steps)
-        # A filtered rate dies away after the robot has stopped.
-        moving = (np.abs(self.owed) > bound) & (2 * steps * np.abs(due) >= np.abs(self.owed))
-        noisy = nonzero & (self._chance**samples < UNLIKELY)
-        belied = np.abs(self._unexplained) > least[:, None] + SIGMAS * np.outer(
-            sigma, np.sqrt(steps)
-        )
-        fine = scales.resolution < sigma / 10
-        frozen = (samples >= REPEATS) & (moving | noisy | (fine & belied.any(axis=0)))
+        due = astir * shrunk(step.expected, step.stiction * ~(self._rates & between))
+        self._owed += due
+        # Noise needs a reading that changes. A model's error may be a bias, which adds up faster.
+        live = (self._uses & ~lasting).any(axis=1)
+        error = SIGMAS * sigma * np.where(known, np.sqrt(steps) * live, steps)
+        moving = np.abs(self._owed) > least + error
+        moving &= 2 * steps * np.abs(due) >= np.abs(self._owed)  # a filtered rate dies away
+
+        rates = self._rates & astir
+        one_count = np.outer(step.expected, scales.resolution / np.where(rates, step.reading, 1.0))
+        surprise = shrunk((step.change - step.expected)[:, None], np.abs(one_count))
+        self._unexplained += surprise * (self._uses & rates)
+        bound = least[:, None] + SIGMAS * np.outer(sigma, np.sqrt(steps))
+        belied = (np.abs(self._unexplained) > bound)[~stuck].any(axis=0)
+
+        frozen = lasting & (noisy | moving | belied)
         if not frozen.any():
             return ""
         index = int(frozen.argmax())
@@ -92,7 +92,6 @@ class Contradiction:
 
     def __init__(self, task: Task, scales: Scales) -> None:
         self._task, self._scales = task, scales
-        self._known = np.isin(task.states, task.known_states)
         self._sums, self._ages = np.zeros((2, 2, len(task.states)))
         self._pace = np.zeros(len(task.states))
         self.doubt = 0
@@ -105,7 +104,7 @@ class Contradiction:
         allowed = self.SHARE * np.maximum(self._pace, np.abs(step.change))
         allowed += least * task.dt / self.FORGIVEN
         errors = np.outer([1, -1], step.change - step.expected)
-        self._sums = np.maximum(self._sums + errors - allowed, 0.0) * self._known
+        self._sums = np.maximum(self._sums + errors - allowed, 0.0) * scales.known
         self._ages = (self._ages + 1) * (self._sums > 0)
         self.doubt = int(self._ages.max())
         broken = (self._sums > least + SIGMAS * scales.innovation.root).any(axis=0)
@@ -127,7 +126,7 @@ class LostEffect:
     """
 
     SLOW, FAST = 1 / WINDOW, 0.4  # the gains of the two first-order filters
-    LEAST_SHARE, THRESHOLD, PROOF = 0.3, 2.5, 8
+    LEAST_SHARE, THRESHOLD, PROOF = 0.3, 2.5, 4
 
     def __init__(self, task: Task) -> None:
         n_x = len(task.states)
@@ -186,36 +185,36 @@ class NoResponse:
 
     def __init__(self, task: Task, scales: Scales) -> None:
         self._task, self._scales, self._band = task, scales, dead_band(task)
-        self._patience = max(WINDOW, 2 * task.max_delay_steps, task.horizon // 4)
-        self._began: tuple[Array, Array] | None = None  # the reading, and the input before it
-        self._before = task.trim_input
+        self._patience = max(WINDOW, task.horizon // 4) + task.max_delay_steps
+        self._place: Array | None = None  # where the robot has stayed
+        self._held_by = self._before = task.trim_input  # the input as it came there, and the last
         self._squares = self._at_rest = np.zeros(len(task.states))
-        self._pushes = self._steps = self.doubt = 0
+        self._pushes, self.doubt = 0.0, 0
 
     def update(self, step: Step) -> str:
         """Take in a step."""
         task, scales, rows = self._task, self._scales, self._task.learned_rows
         if step.sent is None:
-            self._began, self._before, self.doubt = None, task.trim_input, 0
+            self._place, self._before, self.doubt = None, task.trim_input, 0
             return ""
-        if (
-            self._began is None
-            or (np.abs(step.reading - self._began[0])[rows] > scales.size[rows] / 100).any()
-        ):
-            self._began, self._pushes = (step.reading, self._before), 0
-        swing, self._before = np.abs(step.sent - self._before), step.sent
-        away = np.minimum(np.abs(step.sent - task.trim_input), np.abs(step.sent - self._began[1]))
+        place = self._place
+        if place is None or (np.abs(step.reading - place) > scales.size / 100)[rows].any():
+            self._place, self._held_by, self._pushes = step.reading, self._before, 0.0
+        away = np.minimum(np.abs(step.sent - task.trim_input), np.abs(step.sent - self._held_by))
+        push = (np.maximum(away, np.abs(step.sent - self._before)) / self._band).max()
+        self._before = step.sent
         if not self._pushes:
-            self._squares, self._steps = np.zeros(len(task.states)), 0
-        pushing = bool((np.maximum(away, swing) > self._band).any())
-        if pushing and not self._pushes and scales.calm:
-            self._at_rest = np.square([calm.change for calm in scales.calm]).mean(axis=0)
-        self._pushes += pushing
-        self._squares, self._steps = self._squares + step.change**2, self._steps + 1
-        self.doubt = self._steps * bool(self._pushes)
-        if self._pushes < self._patience:
+            self._squares, self.doubt = np.zeros(len(task.states)), 0
+            if push <= 1:
+                return ""
+            self._place = step.reading
+            if scales.calm:
+                self._at_rest = np.square([calm.change for calm in scales.calm]).mean(axis=0)
+        self._pushes = max(self._pushes + (min(push, 3.0) if push > 1 else -0.25), 0.0)
+        self._squares, self.doubt = self._squares + step.change**2, self.doubt + 1
+        if self._pushes < self._patience or self.doubt < 2 * task.max_delay_steps:
             return ""
-        self._pushes = 0
-        if (self._squares > 2 * self._steps * self._at_rest)[rows].any():
+        self._pushes = 0.0
+        if (self._squares > 3 * self.doubt * self._at_rest)[rows].any():
             return ""
         return f"the commands have no effect: {NO_EFFECT}"

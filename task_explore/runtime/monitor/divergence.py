@@ -37,7 +37,7 @@ class Divergence:
         task, n_x = self._task, len(x)
         wanted = task.fallback_input(x)
         own = task.limit_input(wanted)
-        slack = np.maximum(self._band, np.abs(own - task.trim_input) / 2)
+        slack = np.maximum(self._band / 2, np.abs(own - task.trim_input) / 2)
         if not (np.abs(u - own) <= slack).all():
             self.restart()
             return ""
@@ -54,20 +54,22 @@ class Divergence:
         growing = (later[n_x:] > 0) & (gain[n_x:] >= 1)
         before = np.where(growing, np.minimum(self._demand_before, means[0, n_x:]), np.inf)
         self._demand_before = before
-        doubled = means[2, n_x:] > before + np.maximum(before, self._band)
+        tripled = means[2, n_x:] > before + 2 * np.maximum(before, self._band)
         low, high = task.state_bounds
-        limited = np.isfinite(low) | np.isfinite(high)
-        faster = gain[:n_x] * (limited | ~limited.any())
-        if doubled.any() and faster.max() > 1.1:
-            index = int(np.argmax(np.abs(later[:n_x]) * (faster > 1.1)))
-            return self._worse(index, "runs away ever faster", task.inputs[doubled.argmax()])
+        if tripled.any():
+            which = int(tripled.argmax())
+            slopes = task.fallback_law.jacobian(x, task.context())[which, :n_x]
+            share = np.sign(wanted - task.trim_input)[which] * slopes * later[:n_x]
+            faster = (share > later[n_x + which] / 10) & (gain[:n_x] > 1.1)
+            if faster.any():
+                return self._worse(int(faster.argmax()), "runs away ever faster", which)
 
         # Where the demand saturates: the robot reaches a limit, and has never slowed.
         self._unslowed = (self._unslowed + 1) * (gain[:n_x] > 0.95)
         ahead = x + 2 * later[:n_x]
         leaving = np.where(later[:n_x] > 0, ahead > high, ahead < low)
         if (runaway := leaving & (self._unslowed > self._third)).any():
-            strongest = task.inputs[np.argmax(means[2, n_x:] / self._band)]
+            strongest = int(np.argmax(means[2, n_x:] / self._band))
             return self._worse(int(runaway.argmax()), "heads past its limit unbraked", strongest)
         return ""
 
@@ -89,8 +91,9 @@ class Divergence:
             )
         return ""
 
-    def _worse(self, state: int, how: str, input_name: str) -> str:
+    def _worse(self, state: int, how: str, which: int) -> str:
         return (
             f"the fallback makes things worse: '{self._task.states[state]}' {how}. Most likely "
-            f"the sign of '{input_name}' is reversed, in the wiring, the binding or `fallback`"
+            f"the sign of '{self._task.inputs[which]}' is reversed, in the wiring, the binding or "
+            "`fallback`"
         )

@@ -45,10 +45,10 @@ class ReadingMonitor:
         self._task, n_x = task, len(task.states)
         self.holds = np.ones(n_x) if holds is None else holds
         self._angles = np.flatnonzero(np.isin(task.states, task.angles))
-        self._known = np.isin(task.states, task.known_states)
         self._nudges = np.diag(dead_band(task))
         self._dynamics: Dynamics | None = None
         self._scales, self._effect = Scales(task), LostEffect(task)
+        self._known = self._scales.known
         self._sent: deque[Array | None] = deque([None], maxlen=task.max_delay_steps + 3)
         self._largest_move = np.zeros(len(task.inputs))
         self._believed = self._steady = 0
@@ -74,7 +74,7 @@ class ReadingMonitor:
         self._sent = deque(self._sent, max(self._sent.maxlen or 0, dynamics.delay + 1))
         variance = dynamics.noise.diagonal() + 2 * dynamics.sensor_noise
         self._scales.innovation.assume(variance, ~self._known)
-        self._effect.noise.assume(variance, variance > self._effect.noise.value)
+        self._effect.noise.assume(variance / 2, ~self._known)  # the band-pass removes more
         self._effect.proof += proven * LostEffect.PROOF
 
     @property
@@ -118,9 +118,7 @@ class ReadingMonitor:
             alarms.append(self._effect.update(step, acting, changes[0] - changes[1:3]))
         self.frozen = alarms[0]
         if steps == 1 or self._refusals:
-            self._scales.add(step)
-        if self._steady >= len(self._sent) and not self.frozen:
-            self._scales.calm.append(step)
+            self._scales.add(step, calm=self._steady >= len(self._sent))
         self._last = self._estimate = x
         self._believed, self._gap, self._refusals = self._believed + 1, 0, 0
         alarm = next(filter(None, alarms), "")
@@ -128,7 +126,7 @@ class ReadingMonitor:
 
     def _note(self, sent: Array | None) -> None:
         before, oldest, second = self._sent[-1], self._sent[0], self._sent[1 % len(self._sent)]
-        same = before is sent or (before is not None and np.array_equal(before, sent))  # type: ignore[arg-type]
+        same = before is sent if before is None or sent is None else (before == sent).all()
         self._steady = (self._steady + 1) * same
         if oldest is not None and second is not None:
             self._largest_move = np.maximum(self._largest_move, np.abs(second - oldest))

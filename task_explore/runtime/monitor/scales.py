@@ -12,7 +12,7 @@ from task_explore.task.task import Task
 Mask = NDArray[np.bool_]
 
 MEMORY = 500  # steps over which a variance is averaged
-CALM_SAMPLES = 64
+SAMPLES = 64  # steps from which noise is judged
 
 
 def dead_band(task: Task) -> Array:
@@ -62,15 +62,19 @@ class Scales:
     """Each state's size, resolution and noise, as learned from the readings that were believed."""
 
     def __init__(self, task: Task) -> None:
+        self.known = np.isin(task.states, task.known_states)
         self._span = task.state_bounds[1] - task.state_bounds[0]
         self.lowest, self.highest = task.start_state, task.start_state
         self.size = np.minimum(self._span, 4.0)
         # The least change seen. Until there is one, the coarsest encoder that would be of use.
         self.resolution = np.where(np.isfinite(self._span), self._span / 40, 1.0)
         self.innovation = MeanSquare(len(task.states))
-        self.calm: deque[Step] = deque(maxlen=CALM_SAMPLES)  # steps under unchanging inputs
+        self.chance_of_repeat = np.ones(len(task.states))  # by noise; 1 if it may lie still
+        self.calm: deque[Step] = deque(maxlen=SAMPLES)  # steps under unchanging inputs
+        self._recent: deque[Step] = deque(maxlen=SAMPLES)
+        self._count = 0
 
-    def add(self, step: Step) -> None:
+    def add(self, step: Step, calm: bool) -> None:
         """A repeat says nothing of the noise: an encoder at rest is exact until it moves."""
         moved = step.change != 0
         if step.sent is not None:  # before the start, readings have the robot's own origin
@@ -79,16 +83,26 @@ class Scales:
             self.size = np.minimum(self._span, 4 * np.maximum(self.highest - self.lowest, 1.0))
         np.minimum(self.resolution, np.abs(step.change), out=self.resolution, where=moved)
         self.innovation.add(step.change - step.expected, moved)
+        self._recent.append(step)
+        if calm:
+            self.calm.append(step)
+        self._count += 1
+        if self._count % 8 == 0:
+            # An input can shake a learned state just as noise does, but hardly its integral.
+            chance = _chance_of_repeat(self._recent)
+            by_noise = _chance_of_repeat(self.calm) if calm else 1.0
+            seen = np.where(self.known, chance, by_noise)
+            self.chance_of_repeat = np.minimum(self.chance_of_repeat, seen)
 
-    def chance_of_repeat(self) -> Array:
-        """That noise gives one reading twice. It is 1 for a state that can be seen to lie still."""
-        if len(self.calm) < 8:
-            return np.ones(len(self.size))
-        changes = np.array([step.change for step in self.calm])
-        gaps = np.diff(np.sort([step.reading for step in self.calm], axis=0), axis=0)
-        # White noise reverses two changes of three, and motion hardly any.
-        noisy = (changes[1:] * changes[:-1] < 0).mean(axis=0) > 0.3
-        grid = gaps.min(axis=0, where=gaps > 0, initial=np.inf)
-        by_grid = grid / np.maximum(np.median(np.abs(changes), axis=0), 1e-100)
-        chance = np.maximum(by_grid, (gaps == 0).mean(axis=0))
-        return np.where(noisy & (chance < 0.1), chance, 1.0)
+
+def _chance_of_repeat(steps: deque[Step]) -> Array | float:
+    """From the grid that the readings lie on, where their changes are those of white noise."""
+    if len(steps) < 16:
+        return 1.0
+    changes = np.array([step.change for step in steps])
+    gaps = np.diff(np.sort([step.reading for step in steps], axis=0), axis=0)
+    # White noise reverses two changes of three, and motion hardly any.
+    noisy = (changes[1:] * changes[:-1] < 0).mean(axis=0) > 0.45
+    grid = gaps.min(axis=0, where=gaps > 0, initial=1e100)
+    chance = np.maximum(grid / (np.abs(changes).mean(axis=0) + 1e-100), (gaps == 0).mean(axis=0))
+    return np.where(noisy & (chance < 0.05), chance, 1.0)
