@@ -238,7 +238,7 @@ class Supervision:
             home = self._homing.arrived(np.full(len(self._task.states), np.nan) if x is None else x)
             if not home and self._homing.timed_out:
                 self.halt(STOPPED, self._homing.failure(), failed=True)
-        if home and x is not None:
+        if home and x is not None and self.buffer.settled:
             self._enter(self.cleared)
         return False
 

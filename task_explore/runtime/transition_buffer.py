@@ -32,6 +32,11 @@ class TransitionBuffer:
         """The last input applied, or trim."""
         return self._applied[-1] if self._applied else self._task.trim_input
 
+    @property
+    def settled(self) -> bool:
+        """Whether every row of the last episode is out."""
+        return not (self._steps or self._unjudged)
+
     def history(self, count: int) -> Array:
         """The last `count` inputs applied, or as many as there are, oldest first."""
         first = max(len(self._applied) - count, 0)
@@ -45,8 +50,6 @@ class TransitionBuffer:
     def begin(self, episode: int) -> None:
         """Start an episode. The inputs that may still act lead it, as rows with no states."""
         self._episode, self._open, self._before, self._rows, self._sent = episode, True, None, [], 0
-        self._steps.clear()
-        self._unjudged.clear()
         for u in self.history(max(self._task.max_delay_steps, 1)):
             self._add_row(self._lost, u, self._lost, last=False)
 

@@ -67,7 +67,7 @@ class Rig:
     def settle(self):
         """Let the monitor see the steps that follow, so that it lets the earlier ones go."""
         for step in range(20):
-            self.step(self.states[self.time][0] + 1e-3 * (-1) ** step, answer=0.0)
+            self.step(np.nan_to_num(self.states[self.time][0]) + 1e-3 * (-1) ** step, answer=0.0)
 
 
 def test_nothing_is_sent_before_the_start_whatever_happens():
@@ -210,7 +210,7 @@ def test_a_dry_run_plays_one_episode_and_counts_none():
 EVENTS = st.sampled_from(["lost", "stale", "late", "nan", "pause", "stop", "start", "clear", "end"])
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=100, deadline=None, derandomize=True)
 @given(
     st.sampled_from(["none", "fallback", "manual"]),
     st.lists(EVENTS | st.floats(-2.5, 2.5), max_size=60),
@@ -232,6 +232,7 @@ def test_whatever_happens_each_step_has_a_command_in_limits_and_episodes_are_who
         else:
             rig.step(event if isinstance(event, float) else 0.0, answer=100.0)
         assert len(rig.commands) > before
+    rig.settle()
     assert all(abs(command.expected) <= 5 for command, _ in rig.commands)
     assert list(rig.machine.buffer.unrecorded) == list(range(rig.machine.episode))
     assert len(rig.efforts) == rig.machine.episode

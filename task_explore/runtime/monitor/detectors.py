@@ -43,7 +43,8 @@ class FrozenReading:
         self._repeats = repeats = (self._repeats + 1) * stuck
         self._owed *= stuck * (1 - 1 / WINDOW)
         self._unexplained *= stuck * (1 - 1 / WINDOW)
-        self.doubt = int(repeats[(repeats <= WINDOW) | (self._owed != 0)].max(initial=0))
+        lately = (repeats <= WINDOW) & (self._scales.innovation.value > 0)
+        self.doubt = int(repeats[lately | (self._owed != 0)].max(initial=0))
         if not stuck.any():
             return ""
         scales, known = self._scales, self._scales.known
