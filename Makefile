@@ -7,7 +7,7 @@ unexport RMW_IMPLEMENTATION ROS_DISTRO ROS_VERSION ROS_PYTHON_VERSION
 
 .PHONY: demo test lint benchmark
 
-demo: .venv/installed
+demo: .venv/runnable
 	$(BIN)/task-explore launch drone
 
 test: lint
@@ -23,7 +23,12 @@ benchmark: .venv/installed
 	$(BIN)/pip install --quiet pysindy pytorch-mppi
 	$(BIN)/python -m benchmarks $(TOPICS)
 
-.venv/installed: setup.py package.xml
+# The demo needs no PyBullet, and so no compiler.
+.venv/runnable: setup.py package.xml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[test]"
+	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[ros]"
+	touch $@
+
+.venv/installed: .venv/runnable
+	$(BIN)/pip install --quiet --editable ".[test]"
 	touch $@

@@ -23,22 +23,11 @@
   <exec_depend>std_srvs</exec_depend>
   <exec_depend>visualization_msgs</exec_depend>
 
-  <!-- rosdep has no key for mcap, and Ubuntu 22.04 and 24.04 ship Pydantic 1 and no usable
-       PyTorch. Those and rosbags come from setup.py, into a virtual environment: docs/install.md. -->
-  <exec_depend>python3-filelock</exec_depend>
-  <exec_depend>python3-matplotlib</exec_depend>
-  <exec_depend>python3-numba</exec_depend>
-  <exec_depend>python3-numpy</exec_depend>
-  <exec_depend>python3-rich</exec_depend>
-  <exec_depend>python3-scipy</exec_depend>
-  <exec_depend>python3-sympy</exec_depend>
-  <exec_depend>python3-typer</exec_depend>
+  <!-- pip supplies the Python libraries, from setup.py into a virtual environment: docs/install.md.
+       The launch files run on the system's Python, and need only PyYAML. -->
   <exec_depend>python3-venv</exec_depend>
   <exec_depend>python3-yaml</exec_depend>
 
-  <test_depend>python3-hypothesis</test_depend>
-  <test_depend>python3-psutil</test_depend>
-  <test_depend>python3-pytest</test_depend>
   <test_depend>trajectory_msgs</test_depend>
 
   <export>

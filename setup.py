@@ -26,6 +26,8 @@ EXTRAS = {
     "gym": ["gymnasium>=1.2"],
     "control": ["control>=0.10"],
 }
+# Beside a system ROS. Humble's and Jazzy's binaries need NumPy 1, which has no wheel after 3.12.
+COLCON = ["numpy<2; python_version < '3.13'", "setuptools<80"]
 CHECKS = [
     *("hypothesis", "psutil", "pytest", "setuptools>=70.1"),
     *("import-linter", "mypy", "ruff", "types-PyYAML"),
@@ -67,7 +69,11 @@ setup(
         "typer>=0.16",
         "zstandard>=0.21",
     ],
-    extras_require={**EXTRAS, "test": [*CHECKS, *(p for extra in EXTRAS.values() for p in extra)]},
+    extras_require={
+        **EXTRAS,
+        "colcon": COLCON,
+        "test": [*CHECKS, *(package for extra in EXTRAS.values() for package in extra)],
+    },
     entry_points={"console_scripts": [f"task-explore = {NAME}.cli:main", *NODE_SCRIPTS]},
     zip_safe=False,
 )

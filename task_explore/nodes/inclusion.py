@@ -15,7 +15,7 @@ from task_explore.runtime.options import Options
 from task_explore.runtime.topics import HOME, robot_topic
 
 _VALUES = "ros__parameters"
-_NODES = ("supervisor", "explorer", "estimator", "controller", "recorder", "simulator")
+_NODES = ("/supervisor", "/explorer", "/estimator", "/controller", "/recorder", "/simulator")
 _RULE = re.compile(r"((?:\w+:(?!//))?(?:ros\w+://)?)(.*)")  # [node:][scheme://]name
 
 
@@ -61,15 +61,13 @@ def file_parameters(path: str, namespace: str, names: tuple[str, ...]) -> dict[s
     except (OSError, yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"cannot read the parameters file {path}: {error}") from None
     roots = ("", f"/{namespace.strip('/')}".rstrip("/"))
-    ours = [f"{root}/{HOME}{node}" for root in roots for node in ("", *(f"/{n}" for n in _NODES))]
+    ours = [f"{root}/{HOME}{node}" for root in roots for node in ("", *_NODES)]
     found: dict[str, str] = {}
     for heading, values in _sections(document):
         wildcards = {"**": r"(/\w+)*", "*": r"/\w+"}
         steps = [wildcards.get(step, f"/{re.escape(step)}") for step in heading.split("/") if step]
         if any(re.fullmatch("".join(steps), node) for node in ours):
-            found |= own_values(
-                values, names, f"{path}: ", shared=HOME not in heading and heading.endswith("*")
-            )
+            found |= own_values(values, names, f"{path}: ", shared=HOME not in heading)
     return found
 
 
@@ -93,5 +91,7 @@ def _sections(block: Any, heading: str = "") -> Iterator[tuple[str, dict[str, An
     for key, value in block.items() if isinstance(block, dict) else ():
         if key == _VALUES and isinstance(value, dict):
             yield heading, value
+        elif HOME in heading and not isinstance(value, dict):
+            raise UsageError(f"in a parameters file, put '{shorten(key)}' under {_VALUES}")
         elif heading.count("/") < 20:  # YAML's aliases can nest without end
             yield from _sections(value, f"{heading}/{key}")

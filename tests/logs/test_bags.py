@@ -1,16 +1,18 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from unittest import mock
 
 import numpy as np
 import pytest
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 import task_explore as te
-from benchmarks._synthetic_logs import commands, drive, records, store, write_bag
+from benchmarks._synthetic_logs import EPOCH, commands, drive, records, store, write_bag
 from task_explore.logs.alignment import inputs_over
 from task_explore.logs.batches import batches
 from task_explore.logs.reading import read_log
+from task_explore.logs.recording import Recording
 from task_explore.logs.sources import find_logs
 from task_explore.logs.tally import Tally
 from task_explore.task.task import parse_task
@@ -170,3 +172,37 @@ def test_batches_agree_with_the_library_on_messages_of_mixed_layouts(little_endi
             assert batch.columns.name == messages[row].name
             assert batch.columns.effort[:, place].tolist() == messages[row].effort.tolist()
     assert sorted(seen) == list(range(80))
+
+
+def test_a_run_is_read_whole_whatever_its_topics_were_called_each_time(tmp_path):
+    task, rows = te.load_task("diff_drive"), list(records(RUN))
+    old = {"/odom": "/odom", "/cmd_vel": "/cmd_vel"}  # release 0.1.0 stored no map of names
+    remapped = {"/odom": "/r1/odom", "/cmd_vel": "/r1/mux/in"}
+    simulated = {"/odom": "/sim_2/odom", "/cmd_vel": "/sim_2/cmd_vel"}
+    for part, names in enumerate((old, remapped, simulated)):
+        with Recording(tmp_path, task, {}, None if names is old else names) as recording:
+            for seconds, topic, message in rows[150 * part : 150 * (part + 1)]:
+                recording.add_topic(names[topic], message.__msgtype__)
+                data = store().serialize_cdr(message, message.__msgtype__)
+                with mock.patch("time.time_ns", return_value=round((EPOCH + seconds) * 1e9)):
+                    recording.write(names[topic], data)
+    assert len(steps_of(tmp_path)[0]) == 200
+
+
+def test_steps_without_control_are_left_out(tmp_path):
+    control = "robot:\n  control: {topic: mode, equals: {data: OFFBOARD}}"
+    task = parse_task(te.load_task("diff_drive").source.replace("robot:", control))
+
+    def bag(name, modes):
+        text = store().types["std_msgs/msg/String"]
+        reports = [(second - 0.01, "/mode", text(mode)) for second, mode in enumerate(modes)]
+        return write_bag(tmp_path / name, sorted([*records(RUN), *reports], key=lambda row: row[0]))
+
+    modes = ["OFFBOARD"] * 4 + ["AUTO.RTL"] * 3 + ["OFFBOARD"] * 4
+    states, _, found = steps_of(bag("taken", modes), task)
+    ours = np.r_[0:60, 140:200]  # control may have been lost at any time after its last report
+    np.testing.assert_allclose(states[:, 3:], RUN.states[ours, 3:], atol=1e-12)
+    assert any("no control" in each.text and each.amount == 80 for each in found)
+    assert len(steps_of(bag("unreported", []), task)[0]) == 200
+    with pytest.raises(te.DataError, match="never grants control"):
+        steps_of(bag("never", ["POSCTL"] * 10), task)

@@ -4,13 +4,14 @@ import signal
 import sys
 
 import numpy as np
+from geometry_msgs.msg import TwistStamped
 from rosbags.highlevel import AnyReader
 from sensor_msgs.msg import JointState
 from std_msgs.msg import UInt32
 
 from task_explore.bindings.transitions import TransitionWriter, episode_transitions
 from task_explore.logs.recorded import read_episodes, read_run
-from task_explore.logs.repair import is_torn
+from task_explore.logs.repair import is_torn, mcap_files, salvaged_messages
 from task_explore.nodes.base import latched
 from task_explore.records import Episode
 from task_explore.task.task import load_task
@@ -58,3 +59,23 @@ def test_confirmed_episodes_survive_a_kill_and_the_next_recorder_carries_on(lab)
         assert reader.topics["/sim_second/task_explore/transition"].msgcount == 50
         for connection, _, data in reader.messages():
             reader.deserialize(data, connection.msgtype)
+
+
+def test_a_replayed_simulation_would_publish_nothing_outside_its_namespace(lab):
+    arguments = ["-r", "__ns:=/sim_a/task_explore", "-p", "task:=diff_drive", "-p", "out:=."]
+    publisher = lab.node.create_publisher(TwistStamped, "/sim_a/cmd_vel", latched())
+    lab.listen(TwistStamped, "/sim_a/cmd_vel")  # as the simulator does, which gives the type
+    publisher.publish(TwistStamped())
+    recorder = lab.start(
+        sys.executable, "-m", "task_explore.nodes.recorder", "--ros-args", *arguments
+    )
+
+    def stored():
+        lab.idle(0.1)
+        files = mcap_files(lab.folder / "bag")
+        return {channel.topic for file in files for _, channel, _ in salvaged_messages(file)}
+
+    lab.until(lambda: any("cmd_vel" in name for name in stored()))
+    recorder.interrupt()
+    assert recorder.finish() == 0
+    assert stored() == {"/task_explore/run", "/sim_a/cmd_vel", "/sim_a/task_explore/status"}
