@@ -52,9 +52,7 @@ def explore(learner, world, episodes):
 @pytest.mark.parametrize("explorer", EXPLORERS)
 @pytest.mark.parametrize("name", builtin_tasks())
 def test_every_explorer_keeps_the_contract_on_every_built_in_task(name, explorer, monkeypatch):
-    monkeypatch.setattr(
-        analyst, "_INTERIM_EFFORT", (0.002, 0.002)
-    )  # the policy is beside the point
+    monkeypatch.setattr(analyst, "_INTERIM_EFFORT", 0.002)  # the policy is beside the point
     task = load_task(name)
     explore(Learner(task, explorer), load_world(task), 4)
 
