@@ -18,8 +18,8 @@ from task_explore.model import Model, design_value
 from task_explore.plants.make import make_plant
 from task_explore.plants.world import World, parse_world
 from task_explore.records import Array
+from task_explore.runtime.effort import steps_outside
 from task_explore.task.task import Task, parse_task
-from task_explore.trials.summary import steps_outside_limits
 
 FIRST_SEED = 1000
 EPISODES = 20
@@ -178,7 +178,7 @@ def trial(case: Case, explorer: str, seed: int, episodes: int = EPISODES) -> Out
             learner.observe(x, u, following := plant.step(u))
             x = following
             states.append(plant.true_state)
-        outcome.breaches += steps_outside_limits(task, np.array(states))
+        outcome.breaches += steps_outside(task, np.array(states))
         outcome.closest = min(outcome.closest, _closest(task, np.array(states)))
         outcome.overdrawn += learner.pilot.energy > task.budget
         outcome.used.append(learner.pilot.energy / task.budget)

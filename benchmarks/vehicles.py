@@ -17,9 +17,9 @@ from task_explore.model import Model, design_value
 from task_explore.plants.make import make_plant
 from task_explore.plants.world import World, load_world, parse_world
 from task_explore.records import Array
+from task_explore.runtime.effort import steps_outside
 from task_explore.task.task import Task, load_task
 from task_explore.trials.run import Trial, episode_cost, serve
-from task_explore.trials.summary import steps_outside_limits
 
 FIRST_SEED = 1000
 VEHICLES = ("quadrotor", "racecar")
@@ -71,7 +71,7 @@ def stages(task: Task, world: World, explorer: str, seed: int) -> Iterator[Stage
         def watched(u: Array) -> Array:
             nonlocal breaches
             x = step(u)
-            breaches += steps_outside_limits(task, plant.true_state)
+            breaches += steps_outside(task, plant.true_state)
             breaches += not np.array_equal(u, task.limit_input(u))
             return x
 
@@ -184,7 +184,7 @@ def bad_link(name: str, trials: int, episodes: int = 20) -> None:
             (served,) = serve(task, [plant], model.policy(), steps=round(60 / task.dt))
         costs = task.step_cost(served.states, served.inputs).reshape(6, -1).mean(axis=1)
         delays.append(model.delay)
-        breaches += end.breaches + steps_outside_limits(task, served.next_states)
+        breaches += end.breaches + steps_outside(task, served.next_states)
         growth.append(costs[-1] / costs[1])
     print(
         f"{name:9} 100 ms ({0.1 / task.dt:.0f} steps) late, 5% lost, noisy: delays found {delays} "

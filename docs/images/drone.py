@@ -7,11 +7,12 @@ from task_explore import load_model, load_task
 from task_explore.reports.model import draw_entries
 from task_explore.reports.plots import panels, render
 from task_explore.reports.run import draw_curve, write_results
-from task_explore.runtime.run_folder import Choices, open_run
+from task_explore.runtime.options import Options
+from task_explore.runtime.run_folder import open_run
 from task_explore.trials.session import ScoredRun, simulate_run
 
 task = load_task("drone")
-with TemporaryDirectory() as name, open_run("run", task, Path(name), False, Choices()) as results:
+with TemporaryDirectory() as name, open_run("run", task, Options(out=name)) as results:
     run = ScoredRun(results.folder, task)
     simulate_run(run, False, lambda point: None, write_results)
     model = load_model(results.folder)

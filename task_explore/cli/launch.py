@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Option
@@ -43,14 +43,10 @@ def command(
     Writes model.json, summary.json, report.html and bag/. A robot gets no command until you type
     start or call the start service. Ctrl-C stops every node and keeps every finished episode.
     """
-    given: dict[str, Any] = {
-        name: str(value) if isinstance(value, Path) else value
-        for name, value in locals().items()
-        if value is not None
-    }
+    given = run.graph_options(locals() | {"keyboard": robot and sys.stdin.isatty()})
     from task_explore.nodes.launcher import launch
     from task_explore.nodes.run_setup import prepared
 
-    with prepared(Options(**given, keyboard=robot and sys.stdin.isatty())) as options:
+    with prepared(given) as options:
         status = launch(options)
     raise typer.Exit(status)

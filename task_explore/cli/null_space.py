@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
+from task_explore.cli.run import graph_options
+from task_explore.errors import UsageError
+
 if TYPE_CHECKING:
     from task_explore.trials.model_free import Choices
 
@@ -80,13 +83,12 @@ def command(
     Writes policy.json, summary.json and report.html. Exits with 1 if there is no policy to trust.
     """
     given = {name: value for name, value in locals().items() if name not in _NO_CHOICES}
-    from task_explore.errors import UsageError
     from task_explore.trials.model_free import NO_ROBOT, Choices
 
     if robot:
         raise UsageError(NO_ROBOT)
-    flags = {"keep_noise": keep_noise or None, "known_rewards": known_rewards or None}
-    choices = Choices(**given | flags)
+    given.update(keep_noise=keep_noise or None, known_rewards=known_rewards or None)
+    choices = Choices(**given)
     raise typer.Exit((_through_nodes if launch else _in_process)(problem, choices, out))
 
 
@@ -115,10 +117,7 @@ def _in_process(problem: str, choices: "Choices", out: Path | None) -> int:
 def _through_nodes(task: str, choices: "Choices", out: Path | None) -> int:
     from task_explore.nodes.launcher import launch
     from task_explore.nodes.null_space_setup import LEARNERS, prepared
-    from task_explore.runtime.options import Options
 
     choices.refuse_all_but(("seed", "episodes", "pooled", "world"), "--launch")
-    given = choices.given()
-    given.update(world=str(choices.world or ""), out=str(out or ""))
-    with prepared(Options(task=task, **given)) as options:
+    with prepared(graph_options(choices.given() | {"task": task, "out": out})) as options:
         return launch(options, LEARNERS)

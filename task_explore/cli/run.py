@@ -2,10 +2,13 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+
+from task_explore.errors import UsageError
+from task_explore.runtime.options import DESCRIPTIONS, Options
 
 TaskName = Annotated[
     str,
@@ -38,8 +41,19 @@ WorldName = Annotated[
 Backend = Annotated[str | None, Option(help="analytic or pybullet.", show_default="the world's")]
 Resume = Annotated[bool, Option("--resume", help="Carry on from the run in --out.")]
 Prior = Annotated[Path | None, Option(help="A model.json whose knowledge the run starts from.")]
-Target = Annotated[float | None, Option(help="Stop once the predicted excess cost is this low.")]
+Target = Annotated[float | None, Option(min=0, help="Stop at this predicted excess cost.")]
 Window = Annotated[bool, Option("--window", help="Watch a PyBullet vehicle, in real time.")]
+
+
+def graph_options(given: dict[str, Any]) -> Options:
+    """Those of a command's arguments that are `Options`, and were given."""
+    known = {
+        key: value for key, value in given.items() if key in DESCRIPTIONS and value is not None
+    }
+    paths: dict[str, Any] = {
+        key: str(path) for key, path in known.items() if isinstance(path, Path)
+    }
+    return Options(**known | paths)
 
 
 def command(
@@ -64,18 +78,17 @@ def command(
 
     Writes model.json, summary.json and report.html. Ctrl-C keeps every finished episode.
     """
-    from task_explore.errors import UsageError
+    options = graph_options(locals())
     from task_explore.reports.run import print_summary, progress, write_results
     from task_explore.reports.terminal import STARTING, Display
-    from task_explore.runtime.run_folder import Choices, open_run
+    from task_explore.runtime.run_folder import open_run
     from task_explore.task.task import load_task
     from task_explore.trials.session import ScoredRun, simulate_run
 
     if robot or backend == "robot":
         raise UsageError("`run` only simulates: for hardware, use `task-explore launch --robot`")
     loaded = load_task(task)
-    given = Choices(episodes, explorer, estimator, seed, target_excess, world, backend, prior)
-    with open_run("run", loaded, out, resume, given) as results:
+    with open_run("run", loaded, options) as results:
         run = ScoredRun(results.folder, loaded, score)
         with closing(Display(loaded.name, run.settings.episodes)) as display:
             display.show(0, STARTING)

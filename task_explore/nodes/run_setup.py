@@ -19,7 +19,10 @@ from tempfile import TemporaryDirectory
 from task_explore.bindings.hardware import check_hardware
 from task_explore.errors import TaskExploreError, UsageError, shorten
 from task_explore.plants.world import load_world
+from task_explore.runtime import saved
 from task_explore.runtime.options import Options
+from task_explore.runtime.run_folder import open_run
+from task_explore.runtime.serving import Serving, is_endless
 from task_explore.runtime.topics import SIMULATIONS
 from task_explore.task.task import Task, load_task
 
@@ -97,9 +100,6 @@ def free_namespace(options: Options) -> Iterator[str]:
 
 def _check_saved(task: Task, options: Options, stack: ExitStack) -> Options:
     """The controller gets a copy of the model if its task was edited, with the policy to match."""
-    from task_explore.runtime import saved
-    from task_explore.runtime.serving import Serving, is_endless
-
     if not options.robot:
         load_world(task, options.world or None, options.backend or None)
     name, text = options.model, saved.read_saved(options.model)
@@ -114,22 +114,9 @@ def _check_saved(task: Task, options: Options, stack: ExitStack) -> Options:
 
 
 def _open_folder(task: Task, options: Options, stack: ExitStack) -> Options:
-    from task_explore.runtime.run_folder import Choices, open_run
-
-    out = stack.enter_context(TemporaryDirectory()) if options.dry_run else options.out
-    given = Choices(
-        episodes=None if options.episodes < 0 else options.episodes,
-        explorer=options.explorer or None,
-        estimator=options.estimator or None,
-        seed=None if options.seed < 0 else options.seed,
-        target_excess=None if options.target_excess == -1 else options.target_excess,
-        world=options.world or None,
-        backend="robot" if options.robot else options.backend or None,
-        prior=Path(options.prior) if options.prior else None,
-        namespace=options.namespace if options.robot else None,
-    )
-    opened = open_run("launch", task, Path(out) if out else None, options.resume, given)
-    results = stack.enter_context(opened)
+    if options.dry_run:
+        options = replace(options, out=stack.enter_context(TemporaryDirectory()))
+    results = stack.enter_context(open_run("launch", task, options))
     settings = results.settings
     return replace(
         options, out=str(results.folder), explorer=settings.explorer or "", seed=settings.seed

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from task_explore.analyst import Analyst
 from task_explore.errors import UsageError, not_one_of
@@ -17,6 +19,7 @@ from task_explore.plants.world import World, load_world
 from task_explore.records import Episode
 from task_explore.runtime.history import Effort, Point
 from task_explore.runtime.journal import append_episode, read_journal, recover_journal
+from task_explore.runtime.options import Options
 from task_explore.runtime.results import Results, Settings, read_settings
 from task_explore.runtime.saved import load_prior
 from task_explore.task.task import Task
@@ -25,82 +28,56 @@ DEFAULT_EPISODES = 50
 DEFAULT_EPISODES_WITH_TARGET = 1000
 
 
-class Choices(NamedTuple):
-    """Options as given. None is the default, or what the resumed run had."""
-
-    episodes: int | None = None
-    explorer: str | None = None
-    estimator: str | None = None
-    seed: int | None = None
-    target_excess: float | None = None
-    world: str | Path | None = None
-    backend: str | None = None  # analytic, pybullet or robot
-    prior: Path | None = None
-    namespace: str | None = None  # of the robot
-
-
-def open_run(command: str, task: Task, out: Path | None, resume: bool, given: Choices) -> Results:
+def open_run(command: str, task: Task, options: Options) -> Results:
     """Check the options, and create the folder, or recover it for `RunFolder.replay`."""
-    if given.explorer not in (None, *EXPLORERS):
-        raise UsageError(f"the explorer {not_one_of(given.explorer, EXPLORERS)}")
-    if given.target_excess is not None and not 0 < given.target_excess < math.inf:
-        raise UsageError(f"the target excess is {given.target_excess}: give a cost above 0")
-    if given.backend == "robot" and given.world is not None:
-        raise UsageError("a world is for simulation: leave it out on a robot")
-    if not resume:
-        prior = load_prior(given.prior, task) if given.prior else None
-        return Results.create(out, task.name, _settings(command, task, given, None), prior)
-    results = Results.resume(out, task, command)
-    try:
+    if options.explorer not in ("", *EXPLORERS):
+        raise UsageError(f"the explorer {not_one_of(options.explorer, EXPLORERS)}")
+    if options.target_excess != Options.target_excess and not 0 < options.target_excess < math.inf:
+        raise UsageError(f"the target excess is {options.target_excess}: give a cost above 0")
+    out = Path(options.out) if options.out else None
+    if not options.resume:
+        prior = load_prior(Path(options.prior), task) if options.prior else None
+        return Results.create(out, task.name, _settings(command, task, options, None), prior)
+    with ExitStack() as stack:
+        results = stack.enter_context(Results.resume(out, task, command))
         kept = results.folder / PRIOR
         prior = load_prior(kept, task) if kept.exists() else None
-        if given.prior and not (prior and prior.to_json() == load_model(given.prior).to_json()):
+        if options.prior and not (prior and prior.to_json() == load_model(options.prior).to_json()):
             raise UsageError("a resumed run keeps the prior that it began with: drop --prior")
-        settings = _settings(command, task, given, results.settings)
+        settings = _settings(command, task, options, results.settings)
         recover_journal(results.folder, task, prior, from_bag=command == "launch")
         results.save_settings(settings)
-    except BaseException:
-        results.close()
-        raise
+        stack.pop_all()
     return results
 
 
-def _settings(command: str, task: Task, given: Choices, earlier: Settings | None) -> Settings:
+def _settings(command: str, task: Task, options: Options, earlier: Settings | None) -> Settings:
+    """An option that is left out keeps the resumed run's value, or else takes its default."""
+    given = {key: value for key, value in asdict(options).items() if value != getattr(Options, key)}
     world = None
-    if given.backend != "robot":
-        kept = earlier.load_world(task) if earlier and given.world is None else None
-        world = kept or load_world(task, given.world, given.backend)
-    backend = world.backend if world else "robot"
-    if earlier and world and earlier.backend == backend and world.source != earlier.world:
-        raise UsageError("the run to resume had another world: leave --world out to keep to it")
-    chosen: dict[str, Any] = earlier.model_dump() if earlier else {}
-    stated = given._asdict() | {"backend": given.backend or backend}
+    if options.robot:
+        given["backend"] = "robot"
+    else:
+        kept = earlier.load_world(task) if earlier and not options.world else None
+        world = kept or load_world(task, given.get("world"), given.get("backend"))
+        given = {"backend": world.backend, **given, "namespace": None}
+    chosen: dict[str, Any] = earlier.model_dump(exclude_none=True) if earlier else {}
     for key in ("backend", "explorer", "estimator", "seed", "namespace"):
-        if stated[key] is not None:
-            if earlier and chosen[key] not in (None, stated[key]):
-                raise UsageError(
-                    f"the run to resume has the {key} {chosen[key]}: keep to it, or start a new "
-                    "run with its model.json as the prior"
-                )
-            chosen[key] = stated[key]
-    chosen["episodes"], chosen["target_excess"] = _stopping_rule(given, earlier)
-    chosen["explorer"] = chosen.get("explorer") or "task_driven"
-    chosen["estimator"] = Estimator(task, chosen.get("estimator")).method
-    return Settings(**chosen | {"command": command, "task": task.source}).simulating(world)
-
-
-def _stopping_rule(given: Choices, earlier: Settings | None) -> tuple[int | None, float | None]:
-    """A resumed run keeps its rule, unless the options state another."""
-    rule = given.episodes, given.target_excess
-    if earlier and earlier.episodes:
-        kept = earlier.episodes, earlier.target_excess
-        if all(new in (None, old) for new, old in zip(rule, kept, strict=True)):
-            return kept
-    if given.episodes is not None:
-        return rule
-    if given.target_excess is None:
-        return DEFAULT_EPISODES, None
-    return DEFAULT_EPISODES_WITH_TARGET, given.target_excess
+        if given.get(key) is not None and chosen.setdefault(key, given[key]) != given[key]:
+            raise UsageError(
+                f"the run to resume has the {key} {chosen[key]}: keep to it, or start a new run "
+                "with its model.json as the prior"
+            )
+    if earlier and world and world.source != earlier.world:
+        raise UsageError("the run to resume had another world: leave --world out to keep to it")
+    rule = {key: given[key] for key in ("episodes", "target_excess") if key in given}
+    if not rule.items() <= chosen.items() or "episodes" not in chosen:
+        most = DEFAULT_EPISODES_WITH_TARGET if rule else DEFAULT_EPISODES
+        chosen |= {"episodes": most, "target_excess": None} | rule
+    chosen.setdefault("explorer", "task_driven")
+    estimator = Estimator(task, chosen.get("estimator")).method
+    chosen.update(command=command, task=task.source, estimator=estimator)
+    return Settings(**chosen).simulating(world)
 
 
 class RunFolder:

@@ -2,17 +2,18 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from task_explore.errors import UsageError, shorten
 from task_explore.null_space.agent import NullSpaceAgent
+from task_explore.null_space.gym import GymProblem
 from task_explore.null_space.problems import deep_sea
+from task_explore.null_space.tasks import TaskAgent, TaskEnvironment
 from task_explore.null_space.training import Environment, Training
+from task_explore.plants.make import make_plant
+from task_explore.plants.world import World, load_world
 from task_explore.runtime.results import Settings
-
-if TYPE_CHECKING:
-    from task_explore.plants.world import World
-    from task_explore.task.task import Task
+from task_explore.task.task import Task, load_task
 
 COMMAND = "null-space"
 NO_ROBOT = (
@@ -59,7 +60,7 @@ class Setup:
     training: Training
     settings: Settings
     choices: Choices
-    task: "Task | None" = None
+    task: Task | None = None
     best_reward: float | None = None  # of an episode, where the problem states it
 
 
@@ -71,24 +72,17 @@ def set_up(problem: str, choices: Choices) -> tuple[Setup, Environment]:
     return _simulated_task(problem, choices)
 
 
-def task_setup(task: "Task", settings: Settings, choices: Choices) -> Setup:
-    from task_explore.null_space.tasks import TaskAgent
-
+def task_setup(task: Task, settings: Settings, choices: Choices) -> Setup:
     agent = TaskAgent(task, choices.seed, choices.pooled, choices.guided is not False)
     training = Training(agent, choices.episodes, agent.most_episodes)
     return Setup(task.name, training, settings, choices, task)
 
 
-def task_settings(world: "World", choices: Choices) -> Settings:
+def task_settings(world: World, choices: Choices) -> Settings:
     return _settings(choices, world.backend, world.task.source).simulating(world)
 
 
 def _simulated_task(name: str, choices: Choices) -> tuple[Setup, Environment]:
-    from task_explore.null_space.tasks import TaskEnvironment
-    from task_explore.plants.make import make_plant
-    from task_explore.plants.world import load_world
-    from task_explore.task.task import load_task
-
     task = load_task(name)
     choices.refuse_all_but((*_ANYWHERE, "world", "keep_noise"), "a task")
     world = load_world(task, choices.world)
@@ -117,8 +111,6 @@ def _deep_sea(choices: Choices) -> tuple[Setup, Environment]:
 
 
 def _gym(name: str, choices: Choices) -> tuple[Setup, Environment]:
-    from task_explore.null_space.gym import GymProblem
-
     choices.refuse_all_but((*_ANYWHERE, *_FINITE), "a Gymnasium environment")
     try:
         import gymnasium

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from task_explore.errors import DataError, TaskExploreError
 from task_explore.model import Model
@@ -16,9 +16,7 @@ from task_explore.runtime.history import Point, Status
 from task_explore.runtime.run_folder import RunFolder
 from task_explore.task.task import Task
 from task_explore.trials.run import Trial, episode_cost, serve
-
-if TYPE_CHECKING:
-    from task_explore.trials.scoring import Scorer
+from task_explore.trials.scoring import Scorer
 
 
 class ScoredRun(RunFolder):
@@ -38,13 +36,9 @@ class ScoredRun(RunFolder):
         return math.nan
 
     @cached_property
-    def _scorer(self) -> "Scorer | None":
-        if self.world is None:
-            return None
-        from task_explore.trials.scoring import Scorer
-
-        scorer = Scorer(self.task, self.world)
-        return scorer if self._score or scorer.exact else None
+    def _scorer(self) -> Scorer | None:
+        scorer = self.world and Scorer(self.task, self.world)
+        return scorer if scorer and (self._score or scorer.exact) else None
 
 
 def simulate_run(

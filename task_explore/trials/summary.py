@@ -7,7 +7,8 @@ import numpy as np
 
 from task_explore.exploration.bound import episodes_needed
 from task_explore.model import Model
-from task_explore.records import Array, Episode
+from task_explore.records import Episode
+from task_explore.runtime.effort import steps_outside
 from task_explore.runtime.history import Effort, Status
 from task_explore.runtime.run_folder import RunFolder
 from task_explore.task.task import Task
@@ -49,10 +50,4 @@ def summarise(run: RunFolder, model: Model, status: Status) -> dict[str, Any]:
 
 def episode_steps_outside(task: Task, episode: Episode, effort: Effort) -> int:
     """An episode that was recovered from a bag, or stored with no count, has only its states."""
-    return max(int(effort.steps_outside), steps_outside_limits(task, episode.next_states))
-
-
-def steps_outside_limits(task: Task, states: Array) -> int:
-    """How many of `states` (steps, n_x) break a limit. Lost ones do not count."""
-    low, high = task.state_bounds
-    return int(((states < low) | (states > high)).any(axis=-1).sum())
+    return max(int(effort.steps_outside), steps_outside(task, episode.next_states))

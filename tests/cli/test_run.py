@@ -159,7 +159,7 @@ def test_a_vehicle_reports_its_resets_apart():
         ("drone --explorer randm", "did you mean 'random'"),
         ("drone --estimator sparce", "did you mean 'sparse'"),
         ("drone --target-excess 0", "a cost above 0"),
-        ("drone --target-excess nan", "a cost above 0"),
+        ("drone --target-excess inf", "a cost above 0"),
         ("drone --world nowhere.yaml", "no such world file"),
         ("drone --world car", "the name 'gas'"),
         ("drone --prior nowhere.json", "no such file"),

@@ -15,7 +15,8 @@ from task_explore.reports.page import Cell, Page, as_text
 from task_explore.reports.run import print_summary, write_results
 from task_explore.reports.terminal import Display
 from task_explore.reports.wording import doubts
-from task_explore.runtime.run_folder import Choices, open_run
+from task_explore.runtime.options import Options
+from task_explore.runtime.run_folder import open_run
 from task_explore.task.task import parse_task
 from task_explore.trials.session import ScoredRun, simulate_run
 
@@ -42,7 +43,7 @@ def result(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     source = te.load_task("drone").source.replace("name: drone", f"name: '{NAME}'")
     task = parse_task(source + "\n# </pre><b>a comment</b>")
-    with open_run("run", task, folder, False, Choices(episodes=4, world="drone")):
+    with open_run("run", task, Options(out=str(folder), episodes=4, world="drone")):
         return folder, simulate_run(ScoredRun(folder, task), False, print, write_results)[0]
 
 

@@ -12,7 +12,8 @@ import task_explore as te
 from task_explore.errors import DataError, UsageError
 from task_explore.logs.recorded import read_episodes
 from task_explore.runtime.journal import read_journal
-from task_explore.runtime.run_folder import Choices, open_run
+from task_explore.runtime.options import Options
+from task_explore.runtime.run_folder import open_run
 from task_explore.runtime.saved import model_free_policy, read_saved, servable_model
 from task_explore.task.changes import rebindings
 from task_explore.task.task import parse_task
@@ -44,13 +45,11 @@ def edited(old, new, task=CART):
 
 
 def resume(folder, task=CART):
-    open_run(folder.partition("_")[0], task, Path(folder), True, Choices()).close()
+    open_run(folder.partition("_")[0], task, Options(out=folder, resume=True)).close()
 
 
 def start_from(prior, task):
-    open_run(
-        "run", task, Path("new"), False, Choices(world="world.yaml", prior=Path(prior))
-    ).close()
+    open_run("run", task, Options(world="world.yaml", prior=prior)).close()
 
 
 def served(folder, task, redesign=False):
@@ -123,12 +122,12 @@ def test_damage_to_a_stored_entry_is_named(file, old, new):
 
 
 def test_a_run_on_one_robot_is_not_resumed_on_another():
-    first = Choices(backend="robot", namespace="/r1")
-    with open_run("launch", CART, Path("new"), False, first):
+    first = Options(out="new", robot=True, namespace="/r1")
+    with open_run("launch", CART, first):
         Path("new/bag").mkdir()
-    open_run("launch", CART, Path("new"), True, first).close()
+    open_run("launch", CART, replace(first, resume=True)).close()
     with pytest.raises(UsageError, match="has the namespace /r1"):
-        open_run("launch", CART, Path("new"), True, first._replace(namespace="/"))
+        open_run("launch", CART, replace(first, resume=True, namespace="/"))
 
 
 def test_a_lost_prior_never_replaces_the_model():

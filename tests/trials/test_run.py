@@ -11,9 +11,9 @@ import task_explore as te
 from task_explore.errors import TaskError
 from task_explore.plants.make import make_plant
 from task_explore.plants.world import load_world, parse_world
+from task_explore.runtime.effort import steps_outside
 from task_explore.task.task import parse_task
 from task_explore.trials.run import Trial, episode_cost, serve
-from task_explore.trials.summary import steps_outside_limits
 
 DRONE = te.load_task("drone")
 FALLBACK = "fallback: {ax: -4*px - 4*vx, ay: -4*py - 4*vy, az: 9.8 - 4*pz - 4*vz}"
@@ -91,7 +91,7 @@ def test_a_vehicle_is_learned_inside_its_limits_over_a_bad_link(name):
     world = parse_world(task, load_world(task).source + link, name)
     with Trial(task, world, seed=1) as trial:
         for _ in range(7):
-            assert steps_outside_limits(task, trial.episode()[0].next_states) == 0
+            assert steps_outside(task, trial.episode()[0].next_states) == 0
         model = trial.learner.model(final=False)
         (served,) = serve(task, [trial.plant], model.policy(), steps=400)
     assert abs(model.delay - 2) <= 1
