@@ -14,6 +14,7 @@ from task_explore.task.task import Task
 
 Cost = Callable[[Array], Array]  # of (cases, n_k) parameters, on common noise
 
+_TOLL = 1e-5  # roughly the seconds that an optimiser itself spends on each candidate
 _VALLEY = 0.15  # of a parameter's range: policies further apart than this count as different
 _INSTABILITY = 0.5  # an unstable policy must beat a stable one by this share of its cost
 _EDGE = 0.05  # of the way from a parameter's start to a default bound: nearer than this, it binds
@@ -25,6 +26,7 @@ class Landscape:
 
     def __init__(self, task: Task, dynamics: Dynamics, rng: np.random.Generator) -> None:
         self._task, self._dynamics, self.rng = task, dynamics, rng
+        self.toll = _TOLL / episode_work(task, dynamics.delay)  # in episodes
         blocks = int(np.clip(5_000 // dynamics.matrix.size, 4, 32))
         self._errors = model_errors(task, dynamics, rng, blocks)
 
@@ -69,15 +71,15 @@ def best_parameters(
     """
     box, start = task.parameter_bounds, task.start_parameters
     work = 1.2 * episode_work(task, dynamics.delay)
-    episodes = min(effort / work, max(effort, 0.15) * 4e5 * len(start))
+    episodes = min(effort / work, max(effort, 0.15) * 6e5 * len(start))
     landscape, found = Landscape(task, dynamics, rng), start[None]
     spread = 0.05 * np.minimum(box[1] - box[0], np.where(start, 4 * np.abs(start), np.inf))
     # Below some 300 trials a parameter, a global search only wastes the local one's share.
-    if 0.45 * episodes > 300 * LANES * len(start):
+    if 0.45 * episodes > 300 * (LANES + landscape.toll) * len(start):
         found = np.vstack([found, _global_search(landscape, start, box, 0.45 * episodes)])
         episodes *= 0.55
         found = landscape.ranked(found, 0.03 * episodes)
-    if episodes > 3_000 * LANES * len(start):
+    if episodes > 3_000 * (LANES + landscape.toll) * len(start):
         # The runner-up from another valley may be deeper once it too is refined.
         candidates = _niches(found, box[1] - box[0], 3)
         share = 0.3 * episodes / len(candidates)
@@ -129,16 +131,17 @@ def _global_search(landscape: Landscape, start: Array, box: Array, episodes: flo
     Some islands span the whole range. They tend to agree on the broadest valley, so the others
     each start in a valley of their own, found by a quick look at many points.
     """
-    (low, high), rng, n_k = box, landscape.rng, len(start)
+    (low, high), rng, toll, n_k = box, landscape.rng, landscape.toll, len(start)
 
     def evolve(cost: Cost, members: Array, generations: int) -> Array:
         return differential_evolution(
             lambda columns: cost(columns.T),
             box.T,
-            strategy="currenttobest1bin",
+            strategy="randtobest1bin",
             maxiter=generations,
             tol=0,
             mutation=(0.4, 1),
+            recombination=0.9,
             seed=rng,
             polish=False,
             init=members,
@@ -147,9 +150,9 @@ def _global_search(landscape: Landscape, start: Array, box: Array, episodes: flo
         ).x
 
     size = min(max(6 * n_k, 20), 60)
-    generations = int(min(25 + 8 * n_k, 0.6 * episodes / (size * LANES)))
-    islands = int(np.clip(0.6 * episodes / (generations * size * 1.5 * LANES), 1, 24))
-    count = 0.6 * episodes / (generations * size * islands)
+    generations = int(min(25 + 8 * n_k, 0.6 * episodes / (size * (LANES + toll))))
+    islands = int(np.clip(0.6 * episodes / (generations * size * (1.5 * LANES + toll)), 1, 24))
+    count = 0.6 * episodes / (generations * size * islands) - toll
     survey = _scattered(start, low, high, rng, int(min(0.15 * episodes / LANES, 50_000)))
     survey = survey[np.argsort(landscape.estimate(LANES)(survey))]
     niches = _niches(survey, high - low, 2 * islands // 3)
@@ -162,8 +165,8 @@ def _global_search(landscape: Landscape, start: Array, box: Array, episodes: flo
         best.append(evolve(cost, members, generations))
     # Then they meet, since each may have a different part of the policy right.
     members = np.vstack([best, survey[: 2 * size]])
-    generations = int(min(4 * generations, 0.25 * episodes / (len(members) * LANES)))
-    cost = landscape.estimate(0.25 * episodes / (len(members) * generations))
+    generations = int(min(4 * generations, 0.25 * episodes / (len(members) * (LANES + toll))))
+    cost = landscape.estimate(0.25 * episodes / (len(members) * generations) - toll)
     return np.array([*best, evolve(cost, members, generations)])
 
 
@@ -175,15 +178,15 @@ def _local_search(
     Each generation has new noise, and more of it than the last, so the end point is not tuned
     to one sample.
     """
-    n_k = len(mean)
+    n_k, toll = len(mean), 2 * landscape.toll
     size = 2 * min(max(2 * n_k, 6), 16)
-    generations = int(np.clip(episodes / (size * LANES), 5, 50 + 10 * n_k))
+    generations = int(np.clip(episodes / (size * (LANES + toll)), 5, 50 + 10 * n_k))
     shares = np.geomspace(1, 8 if generations == 50 + 10 * n_k else 1, generations)
     strategy = CMA(
         np.zeros(n_k), 1.0, seed=int(landscape.rng.integers(2**32)), population_size=size
     )
     free, path = (box - mean) / spread, []
-    for count in episodes / size * shares / shares.sum():
+    for count in (episodes / size - generations * toll) * shares / shares.sum():
         steps = np.clip([strategy.ask() for _ in range(size)], *free)
         costs = landscape.estimate(count)(mean + spread * steps)
         strategy.tell(list(zip(steps, costs, strict=True)))

@@ -7,10 +7,10 @@ import numpy as np
 
 from task_explore.errors import UsageError, not_one_of
 from task_explore.exploration import objectives
-from task_explore.exploration.objectives import Aim
+from task_explore.exploration.objectives import Aim, random_inputs
+from task_explore.exploration.oed_explorer import DynamicOedExplorer
 from task_explore.model import Model
 from task_explore.records import Array
-from task_explore.task.task import Task
 
 
 class Explorer(Protocol):
@@ -21,12 +21,6 @@ class Explorer(Protocol):
 
         Either way the budget and the limits hold.
         """
-
-
-def random_inputs(task: Task, rng: np.random.Generator) -> Array:
-    """Gaussian inputs that use the whole budget, in budget units."""
-    inputs = rng.standard_normal((task.horizon, len(task.inputs)))
-    return inputs * np.sqrt(task.budget / np.sum(inputs**2))
 
 
 class _Random:
@@ -64,7 +58,5 @@ def make_explorer(name: str) -> Explorer:
     if name not in EXPLORERS:
         raise UsageError(f"the explorer {not_one_of(name, EXPLORERS)}")
     if name == "dynamic_oed":
-        from task_explore.exploration.oed_explorer import DynamicOedExplorer
-
         return DynamicOedExplorer()
     return _Random() if name == "random" else _Planned(_OBJECTIVES[name])

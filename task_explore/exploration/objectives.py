@@ -8,6 +8,7 @@ from task_explore.model import Model, design_value, planning_gram, weighted_sum
 from task_explore.models.dynamics import covariance_root
 from task_explore.records import Array
 from task_explore.task.kernels import compiled
+from task_explore.task.task import Task
 
 WEIGHTED_A = 0  # tr(M G^-1), with `weight` a root of M
 D_OPTIMAL = 1  # -log det G
@@ -25,6 +26,12 @@ class Aim(NamedTuple):
     weight: Array | None = None  # (n_phi, n_phi)
     matrix: Array | None = None  # the A to plan on; the model's by default
     samples: int = 0  # if given, each step takes the best of so many sampled plans, and no gradient
+
+
+def random_inputs(task: Task, rng: np.random.Generator) -> Array:
+    """Gaussian inputs that use the whole budget, in budget units."""
+    inputs = rng.standard_normal((task.horizon, len(task.inputs)))
+    return inputs * np.sqrt(task.budget / np.sum(inputs**2))
 
 
 def task_driven_weight(model: Model) -> Array:

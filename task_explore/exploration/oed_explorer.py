@@ -4,8 +4,7 @@ import numpy as np
 
 from task_explore.errors import UsageError
 from task_explore.exploration.dynamic_oed import Minimise, Played, Procedure, Replay
-from task_explore.exploration.explorers import random_inputs
-from task_explore.exploration.objectives import LINEAR, Aim
+from task_explore.exploration.objectives import LINEAR, Aim, random_inputs
 from task_explore.exploration.policy_set import DEFAULTS, Settings, doubling_epochs
 from task_explore.model import Model
 from task_explore.models.dynamics import draw

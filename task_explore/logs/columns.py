@@ -20,8 +20,8 @@ from task_explore.logs.table import Table
 from task_explore.logs.tally import Tally
 from task_explore.logs.timeline import EPISODE, TIME_HEADINGS, in_time_order, seconds, time_column
 from task_explore.records import Array, is_number
-from task_explore.task.expressions import ExpressionError, Scope, number
-from task_explore.task.functions import numpy_function
+from task_explore.task.expressions import ExpressionError
+from task_explore.task.formulas import parse_formulas
 from task_explore.task.log import ANGLE_UNITS, UNITS, Column, LogSpec, Signal
 from task_explore.task.task import Task
 
@@ -139,12 +139,10 @@ class _Named:
     def evaluated(self, text: str, key: str, hold: bool) -> Array:
         """An expression in the rows of its fastest part. The others are held or interpolated."""
         names = [name for name in dict.fromkeys(_NAME.findall(text)) if name in self.values]
-        symbols = Scope(names).symbols
         try:
-            expression = Scope({"dt": number(self._task.dt)} | symbols).parse(text)
+            function = parse_formulas([text], names, self._task.dt)
         except ExpressionError as error:
             raise self._task.error(f"log.{key}", error) from None
-        function = numpy_function([expression], list(symbols.values()))
         known = [np.isfinite(self.values[name]) for name in names]
         rows = max(known, key=np.sum, default=np.ones(len(self._times), dtype=bool))
         parts = np.empty((rows.sum(), len(names)))

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from sympy import Expr, Symbol
 
 from task_explore.records import Array
-from task_explore.task.expressions import Sign, degree, gradient, number
+from task_explore.task.expressions import Scope, Sign, degree, gradient, number
 from task_explore.task.functions import float_function, numpy_function, torch_function
 
 
@@ -92,3 +92,10 @@ class Formulas:
     def _derivatives(self) -> Callable[..., Array]:
         slopes = [slope for part in self.expressions for slope in gradient(part, self.variables)]
         return numpy_function(slopes, *self.groups)
+
+
+def parse_formulas(texts: Sequence[str], names: Sequence[str], dt: float) -> Formulas:
+    """Users' expressions over one group of named variables, or an ExpressionError."""
+    symbols = Scope(names).symbols
+    scope = Scope({"dt": number(dt)} | symbols)
+    return Formulas([scope.parse(text) for text in texts], list(symbols.values()))

@@ -1,7 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
 from task_explore.exploration import objectives, shooting
+from task_explore.models.dynamics import next_state
+from task_explore.models.rollout import rollout
 from task_explore.task.kernels import kernels
 from task_explore.task.task import parse_task
 
@@ -21,7 +25,7 @@ power: 4
 MATRIX = np.array([[-0.1, 0.95, 0.3, -0.05, 0.01]])
 GRAM = np.eye(5) + 0.1
 KINDS = (objectives.WEIGHTED_A, objectives.D_OPTIMAL, objectives.LINEAR, objectives.TASK_COST)
-NO_RIVALS = np.empty((0, 12, 1))
+NO_CANDIDATES = np.empty((0, 12, 1))
 
 
 def make_problem(kind, walled=False, lanes=1, delay=0, matrix=MATRIX, box=np.inf, rate=np.inf):
@@ -48,9 +52,11 @@ def make_problem(kind, walled=False, lanes=1, delay=0, matrix=MATRIX, box=np.inf
     )
 
 
-def improve(problem, plan, energy, iterations, step=0, stride=0.3):
+def improve(problem, plan, energy, iterations, step=0, step_size=0.3):
     x = np.array([1.0, 0.3])
-    return shooting.improve(problem, x, step, plan, GRAM, energy, NO_RIVALS, iterations, stride)[0]
+    return shooting.improve(
+        problem, x, step, plan, GRAM, energy, NO_CANDIDATES, iterations, step_size
+    )[0]
 
 
 @pytest.mark.parametrize("walled", [False, True])
@@ -66,7 +72,7 @@ def test_a_short_step_follows_the_finite_difference_gradient(kind, lanes, delay,
         higher, lower = (improve(problem, plan + s * nudge, energy, 0, step) for s in (1, -1))
         expected[row] = (higher - lower) / 2e-5
     moved = plan.copy()
-    improve(problem, moved, energy, 1, step, stride=1e-6)
+    improve(problem, moved, energy, 1, step, step_size=1e-6)
     direction = (plan - moved) / (1e-6 * np.sqrt(energy))
     np.testing.assert_allclose(direction, expected / np.linalg.norm(expected), atol=1e-5)
 
@@ -88,3 +94,18 @@ def test_a_model_that_overflows_leaves_a_finite_plan(kind):
     plan = np.ones((12, 1))
     improve(problem, plan, 48.0, 20)
     assert np.sum(plan**2) <= 48.0 + 1e-9
+
+
+@pytest.mark.parametrize("delay", [0, 2])
+def test_a_plan_is_scored_on_the_reference_rollout(delay):
+    problem, task = make_problem(objectives.LINEAR, delay=delay), parse_task(TASK)
+    plan = np.random.default_rng(3).standard_normal((12 + delay, 1))
+    sent, advance = 0.2 + 1.5 * plan, partial(next_state, task, MATRIX)
+    path = rollout(
+        task, advance, np.array([1.0, 0.3]), sent[delay:], delay=delay, history=sent[:delay]
+    )
+    features = task.phi(path.states[:-1], path.acting)
+    gain = np.sum(features @ problem.weight * features)
+    assert improve(problem, plan, 1e4, 0) == pytest.approx(
+        np.sign(gain) * np.log(abs(gain) * 1e100), abs=1e-9
+    )
