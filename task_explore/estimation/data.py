@@ -135,8 +135,8 @@ def complete(values: Array) -> Mask:
     return np.asarray(~np.isnan(values).any(axis=1))
 
 
-def chunks(steps: Steps, size: int = CHUNK) -> Iterator[Steps]:
-    return (steps[start : start + size] for start in range(0, len(steps), size))
+def chunks(steps: Steps) -> Iterator[Steps]:
+    return (steps[start : start + CHUNK] for start in range(0, len(steps), CHUNK))
 
 
 def spread(steps: Steps, most: int) -> Steps:

@@ -55,9 +55,12 @@ class SampleFit:
         self.inexact = self._variance > rounding  # else any pattern means nothing
         self.variance = self._variance + rounding  # (n_x,)
 
+    def misses(self, rows: Rows) -> Array:
+        return rows.targets - rows.features @ self.solution
+
     @cached_property
     def residuals(self) -> Array:
-        return self.rows.targets - self.rows.features @ self.solution
+        return self.misses(self.rows)
 
     @cached_property
     def basis(self) -> Array:

@@ -16,6 +16,7 @@ from task_explore.estimation.data import (
     CHUNK,
     DataSet,
     Mask,
+    Rows,
     Steps,
     complete,
     earlier,
@@ -52,6 +53,11 @@ class _Judgement(NamedTuple):
     unexplained: Mask  # (n,)
     odd: Mask  # (n,): far beyond the noise, though perhaps explained
     misses: Array  # (n, n_x) in units of what is tolerated
+
+
+def surprises(fit: SampleFit | None, rows: Rows) -> bool:
+    """The quickest test: whether an earlier fit, if there is one, misses any of the new rows."""
+    return not fit or (fit.misses(rows) ** 2 > SUSPECT**2 * fit.variance).any().item()
 
 
 def looks_clean(data: DataSet, steps: Steps, delay: int) -> bool:

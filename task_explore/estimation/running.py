@@ -1,13 +1,22 @@
 """The running regression: the episodes so far, under the delay and the noise that suit them."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from task_explore.estimation.data import CHUNK, DataSet, Steps, chunks
+from task_explore.estimation.data import CHUNK, DataSet, Rows, Steps, chunks
 from task_explore.estimation.delay import search_delay
 from task_explore.estimation.instruments import Instrumented
 from task_explore.estimation.linear import or_else
-from task_explore.estimation.noise import SensorNoise, find_sensor_noise
-from task_explore.estimation.outliers import ACCIDENTS, Outlier, covered, find_outliers, looks_clean
+from task_explore.estimation.noise import SampleFit, SensorNoise, find_sensor_noise
+from task_explore.estimation.outliers import (
+    ACCIDENTS,
+    Outlier,
+    covered,
+    find_outliers,
+    looks_clean,
+    surprises,
+)
 from task_explore.estimation.regression import Information, LeastSquares
 from task_explore.estimation.sandwich import block_scores, widen
 from task_explore.models.dynamics import Dynamics
@@ -24,21 +33,23 @@ CONTEXT = 15  # earlier steps for each column, against which a new episode's out
 
 
 class RunningRegression:
-    """`add` alone sets when the structure is chosen, and `information` catches up with it."""
+    """The structure (delay, kind of noise, outliers) and the sums that follow from it.
+
+    `add` alone sets when the structure is chosen, and `information` catches up with it.
+    """
 
     def __init__(self, task: Task, prior: Dynamics | None, robust: bool) -> None:
-        self.data, self.sums = DataSet.of(task), LeastSquares(task)
+        self.data, self.sums, self._robust = DataSet.of(task), LeastSquares(task), robust
         self._usual = task.delay if task.delay is not None else prior.delay if prior else 0
+        self._noise_expected = prior is not None and bool(prior.sensor_noise.any())
         self.delay = self._usual
         self.sensor: SensorNoise | None = None
         self.outliers: list[Outlier] = []
-        self._robust = robust
-        self._recent: Steps = np.zeros(0, dtype=np.intp)  # the last sound steps
-        self._noise_expected = prior is not None and bool(prior.sensor_noise.any())
+        self._fit: SampleFit | None = None  # on which the structure was chosen
         self._episodes: list[Steps] = []
+        self._recent: Steps = np.zeros(0, dtype=np.intp)  # the last steps that were summed
         self._count = self._count_at_choice = 0
-        self._choice_due: int | None = None  # after this many episodes
-        self._summed = 0  # episodes
+        self._chosen_after = self._summed = 0  # episodes
         self._scores: list[Array] = []
 
     def add(self, episode: Episode) -> None:
@@ -47,15 +58,17 @@ class RunningRegression:
             self._episodes.append(steps)
             self._count += len(steps)
             if self._count >= GROWTH * self._count_at_choice:
-                self._count_at_choice, self._choice_due = self._count, len(self._episodes)
+                self._count_at_choice, self._chosen_after = self._count, len(self._episodes)
 
     def information(self) -> Information:
-        """Brings `delay`, `sensor`, `outliers` and `sums` up to date too."""
-        if self._choice_due is not None:
-            self._start_over(np.concatenate(self._episodes[: self._choice_due]))
-            self._summed, self._choice_due = self._choice_due, None
+        """Brings the structure and the sums up to date too."""
+        if self._summed < self._chosen_after:
+            self._start_over(np.concatenate(self._episodes[: self._chosen_after]))
+            self._summed = self._chosen_after
         for steps in self._episodes[self._summed :]:
-            self._sum(self._sound(steps, self._recent))
+            if any(surprises(self._fit, rows) for rows in self._rows(steps)):
+                steps = self._without_outliers(steps)
+            self._sum(steps)
             self._summed += 1
         found = self.sums.information()
         if not (self._scores and found.table.size):
@@ -67,27 +80,23 @@ class RunningRegression:
         return found._replace(table=widen(found.table, samples, free))
 
     def _start_over(self, steps: Steps) -> None:
-        data, task = self.data, self.data.task
-        self.outliers, self._recent = [], steps[:0]
-        self.delay, fit, _ = search_delay(data, steps, self._usual)
-        steps = self._sound(steps, self._recent)
+        task, self.outliers, self._recent = self.data.task, [], steps[:0]
+        self.delay, fit, _ = search_delay(self.data, steps, self._usual)
+        steps = self._without_outliers(steps)
         if self.outliers:
-            self.delay, fit, _ = search_delay(data, steps, self._usual)
-        self.sensor = find_sensor_noise(fit, self._noise_expected) if fit else None
+            self.delay, fit, _ = search_delay(self.data, steps, self._usual)
+        self._fit, self.sensor = fit, fit and find_sensor_noise(fit, self._noise_expected)
         if self.sensor and self.sensor.noisy.any():
             self.sums = Instrumented(task, self.sensor, self.delay)
         else:
             self.sums = LeastSquares(task)
         self._sum(steps)
         counts = [BLOCKS, LONG_BLOCKS] if fit and fit.drifts() else [BLOCKS] if self.sensor else []
-        self._scores = [
-            block_scores(self.sums, (data.rows(block, self.delay) for block in chunks(steps, size)))
-            for size in sorted({min(CHUNK, max(len(steps) // count + 1, 10)) for count in counts})
-        ]
+        sizes = sorted({min(max(len(steps) // count + 1, 10), CHUNK) for count in counts})
+        self._scores = [block_scores(self.sums, self._rows(steps), size) for size in sizes]
 
-    def _sound(self, steps: Steps, earlier: Steps) -> Steps:
-        """`steps` less their outliers, as judged with the help of `earlier` ones."""
-        both = np.concatenate([earlier, steps])
+    def _without_outliers(self, steps: Steps) -> Steps:
+        both = np.concatenate([self._recent, steps])
         if not self._robust or looks_clean(self.data, both, self.delay):
             return steps
         found = [each for each in find_outliers(self.data, both) if each.first >= steps[0]]
@@ -96,7 +105,10 @@ class RunningRegression:
         self.outliers += found
         return steps[~covered(found, steps)]
 
+    def _rows(self, steps: Steps) -> Iterator[Rows]:
+        return (self.data.rows(chunk, self.delay) for chunk in chunks(steps))
+
     def _sum(self, steps: Steps) -> None:
         self._recent = np.concatenate([self._recent, steps])[-CONTEXT * len(self.sums.factor) :]
-        for chunk in chunks(steps):
-            self.sums.add(self.data.rows(chunk, self.delay))
+        for rows in self._rows(steps):
+            self.sums.add(rows)

@@ -10,23 +10,26 @@ from task_explore.estimation.regression import LeastSquares
 from task_explore.records import Array
 
 
-def block_scores(sums: LeastSquares, blocks: Iterable[Rows]) -> Array:
+def block_scores(sums: LeastSquares, chunks: Iterable[Rows], size: int) -> Array:
     """(n_learned, k, n_instruments): a factor of the scatter of `sum(instruments * residual)`.
 
-    It is measured over blocks of the data, so it holds for any correlation shorter than a block
+    It is measured over blocks of `size` rows, so it holds for any correlation shorter than that
     and for noise of changing strength. A fit hides a block's own error; the residuals are
-    therefore those of a fit without that block.
+    therefore those of a fit without that block. The chunks are those that were summed, since an
+    instrument has a memory that starts anew in each.
     """
     solution = sums.information().solution
     whitening = span(sums.features).whitening
     scores = []
-    for rows in blocks:
-        residuals = (rows.targets - rows.features @ solution)[:, sums.learned]
-        basis = rows.features @ whitening
-        # The margin above 1 bounds the correction where one block alone excites a direction.
-        others = 1.05 * np.eye(basis.shape[1]) - basis.T @ basis
-        residuals += basis @ np.linalg.solve(others, basis.T @ residuals)
-        scores.append(residuals.T @ sums.instruments(rows))
+    for rows in chunks:
+        misses = (rows.targets - rows.features @ solution)[:, sums.learned]
+        parts = misses, rows.features @ whitening, sums.instruments(rows)
+        for start in range(0, len(misses) or 1, size):
+            residuals, basis, instruments = (part[start : start + size] for part in parts)
+            # The margin above 1 bounds the correction where one block alone excites a direction.
+            others = 1.05 * np.eye(basis.shape[1]) - basis.T @ basis
+            residuals += basis @ np.linalg.solve(others, basis.T @ residuals)
+            scores.append(residuals.T @ instruments)
     by_state = np.stack(scores, axis=1) / np.sqrt(max(sums.count, 1))
     if by_state.shape[1] <= by_state.shape[2]:
         return by_state
