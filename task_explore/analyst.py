@@ -69,10 +69,9 @@ class Analyst:
         self.task, self.seed, self.episodes = task, seed, 0
         self.estimator = Estimator(task, estimator, seed, None if prior is None else prior.dynamics)
         self._averaged = controller_design(task).hessians_averaged
-        self._reach = None if prior is None else prior.reach
+        self._prior_reach = None if prior is None else prior.reach
         # The latest fits to assess, by their episodes. Each is assessed when first needed.
         self._checkpoints: dict[int, Dynamics | Model] = {}
-        self._added: list[Episode] = []
         self._latest: dict[bool, Model] = {}
         if prior is not None or task.nominal is not None:
             self._checkpoints[0] = self.estimator.fit()
@@ -81,14 +80,8 @@ class Analyst:
     def add(self, episode: Episode) -> None:
         """Learn from an episode, or raise `DataError` and stay as before."""
         self.estimator.add(episode)
-        self._added.append(Episode(*(np.array(part, dtype=np.float64) for part in episode)))
         self.episodes += 1
         self._latest = {}
-        visited = np.vstack([episode.states, episode.next_states])
-        visited = visited[np.isfinite(visited).all(axis=1)]
-        if len(visited):
-            visited = visited if self._reach is None else np.vstack([visited, self._reach])
-            self._reach = np.array([visited.min(axis=0), visited.max(axis=0)])
         if self.episodes.bit_count() == 1:
             self._checkpoints[self.episodes] = self.estimator.fit()
             self._checkpoints = dict(list(self._checkpoints.items())[-self._averaged :])
@@ -109,8 +102,8 @@ class Analyst:
                 model,
                 dynamics=dynamics,
                 episodes=self.episodes,
-                reach=self._reach,
-                input_reach=input_reach(self.task, dynamics, self._added),
+                reach=self.estimator.reach(self._prior_reach),
+                input_reach=input_reach(self.task, dynamics, [self.estimator.data.episode]),
             )
             if final:
                 model = replace(model, notes=model.notes + self._safety_notes(model))

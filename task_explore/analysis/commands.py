@@ -11,10 +11,19 @@ from functools import partial
 
 import numpy as np
 
-from task_explore.estimation.data import DataSet, complete, earlier, finite_features, spread
+from task_explore.estimation.data import (
+    DataSet,
+    Mask,
+    Steps,
+    complete,
+    earlier,
+    finite_features,
+    spread,
+)
 from task_explore.estimation.delay import CLEARLY, search_delay
 from task_explore.estimation.linear import unexplained
 from task_explore.logs.alignment import inputs_over, rest_input
+from task_explore.logs.cleaning import GAP_PERIODS
 from task_explore.logs.reading import Log
 from task_explore.logs.tally import Tally
 from task_explore.records import Array
@@ -48,27 +57,34 @@ class Misfit:
 
 
 def from_rest(task: Task, log: Log) -> Log:
-    """The log with the resting command before its first, if the robot stood still until then."""
-    learned = np.abs(log.states - task.start_state)[:, task.learned_rows]
-    known = complete(learned)
+    """The log with the resting command where none was logged and the robot stood still.
+
+    That is before the first command, and before each of a series of tests from rest. A lone
+    stretch may begin near rest by chance.
+    """
+    distance = np.abs(log.states - task.start_state)[:, task.learned_rows]
+    known, lead = complete(distance), task.max_delay_steps + 1
+    rows = np.flatnonzero(known)
+    firsts = rows[np.diff(rows, prepend=-1) > lead]
+    pauses = np.isin(np.arange(len(known)), firsts[:, None] - np.arange(1, lead + 1))
+
+    def is_still(among: Mask | Steps) -> bool:
+        moved, reached = np.quantile(distance[among], 0.9, 0), np.quantile(distance[rows], 0.99, 0)
+        return bool(np.linalg.norm(moved) < STILL * np.linalg.norm(reached))
+
     streams = []
     for stream in log.signals.commands:
-        before = known & (log.times < stream.times[0])
-        after = known & ~before
-        if before.sum() >= 10 and after.any():
-            reached = np.quantile(learned[after], 0.99, axis=0)
-            moved = np.quantile(learned[before], 0.9, axis=0)
-            if np.linalg.norm(moved) < STILL * np.linalg.norm(reached):
-                text = (
-                    f"steps before the first {stream.source} count as rest: the robot stood still"
-                )
-                log.tally.add("at_rest", before.sum(), text)
-                times = log.times[log.times < stream.times[0]]
-                rest = np.tile(rest_input(task)[stream.indices], (len(times), 1))
-                stream = stream._replace(
-                    times=np.r_[times, stream.times], values=np.vstack([rest, stream.values])
-                )
-        streams.append(stream)
+        early = log.times < stream.times[0]
+        resting = early & ((early & known).sum() >= 10 and is_still(early & known))
+        if len(firsts) > 1 and is_still(firsts):
+            latest = stream.times[np.searchsorted(stream.times, log.times, side="right") - 1]
+            resting |= pauses & (early | (log.times - latest > GAP_PERIODS * task.dt))
+        text = f"steps with no {stream.source} count as rest: the robot stood still"
+        log.tally.add("at_rest", (resting & known).sum() or resting.sum(), text)
+        places = np.searchsorted(stream.times, log.times[resting])
+        times = np.insert(stream.times, places, log.times[resting])
+        values = np.insert(stream.values, places, rest_input(task)[stream.indices], axis=0)
+        streams.append(stream._replace(times=times, values=values))
     return log._replace(signals=log.signals._replace(commands=streams))
 
 

@@ -47,7 +47,7 @@ class Estimate(NamedTuple):
     dynamics: Dynamics
     checks: Checks
     episodes: int  # that the steps would fill
-    reach: Array  # (2, n_x): the lowest and the highest states
+    reach: Array | None  # (2, n_x): the lowest and the highest states
     replayed: Model | None  # the model of the run that recorded the logs
 
 
@@ -71,12 +71,9 @@ def estimate(task: Task, data: Prepared, method: Method, other: Prepared | None)
         replayed = analyst.model(final=True)
     unseen = DataSet.of(task, other.episodes) if other else None
     dynamics, checks = checked_fit(estimator, False if replayed else method.refine, unseen)
-    whole = estimator.data.whole()
-    seen = estimator.data.states[whole]
-    ends = [seen.min(axis=0), seen.max(axis=0)]
-    ends += [] if prior is None or prior.reach is None else list(prior.reach)
-    reach = np.array([np.min(ends, axis=0), np.max(ends, axis=0)])
-    return Estimate(dynamics, checks, math.ceil(whole.sum() / task.horizon), reach, replayed)
+    episodes = math.ceil(estimator.data.whole().sum() / task.horizon)
+    reach = estimator.reach(prior.reach if prior else None)
+    return Estimate(dynamics, checks, episodes, reach, replayed)
 
 
 def conclude(task: Task, found: Estimate, adjustments: list[Adjustment], method: Method) -> Fit:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from task_explore.cli.inspect import Messages, say, say_table
+from task_explore.cli.inspect import Messages
 from task_explore.cli.run import Out, TaskName
 
 _COLOURS = {"informative": "green", "doubtful": "yellow", "uninformative": "red"}
@@ -79,6 +79,7 @@ def command(
 
 def _show(summary: dict[str, Any], folder: Path) -> None:
     from task_explore.analysis.summary import error_table, other_remarks, response_text
+    from task_explore.reports.terminal import say, say_table
 
     found = summary["cleaning"]
     for each in found[:_SHOWN_ADJUSTMENTS]:
@@ -98,7 +99,7 @@ def _show(summary: dict[str, Any], folder: Path) -> None:
             say(f"\nError (rms) on {where}, model / holding the last value:")
             say_table(*error_table(summary[key]))
     verdict = f"\nVerdict: {summary['verdict']}. {summary['headline']}"
-    typer.secho(verdict, fg=_COLOURS[summary["verdict"]], bold=True)
+    say(verdict, style=f"bold {_COLOURS[summary['verdict']]}")
     for doubt in summary["doubts"]:
         say(f"  ! {doubt}")
     for remark in other_remarks(summary):

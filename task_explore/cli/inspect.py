@@ -1,7 +1,6 @@
 """`task-explore inspect`: the signals in a log, and a draft of a task file for them."""
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -33,6 +32,7 @@ def command(
     from task_explore.logs.sources import find_logs
     from task_explore.logs.survey import survey
     from task_explore.logs.tally import Tally
+    from task_explore.reports.terminal import say, say_table
 
     if out and out.exists():
         raise UsageError(f"{out} exists, and is never overwritten: give another --out")
@@ -66,18 +66,3 @@ def command(
         say(f"\nDrafted {out}. Edit it, then: task-explore fit {out} {log}")
     else:
         say(f"\n{text}")
-
-
-def say(text: str) -> None:
-    """Print a log's names as text: a control character in one must not reach the terminal."""
-    from task_explore.reports.terminal import printable
-
-    typer.echo(printable(text))
-
-
-def say_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Names on the left, numbers on the right."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    for name, *cells in (header, *rows):
-        numbers = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
-        say(f"  {name.ljust(widths[0])}   {'   '.join(numbers)}")

@@ -66,9 +66,13 @@ class Estimator:
     @property
     def data(self) -> DataSet:
         """What the last fit was made on."""
-        data = self._running.data
-        steps = np.arange(len(data.states))
-        return data.only(~covered(self.outliers, steps)) if self.outliers else data
+        data, outliers = self._running.data, self.outliers
+        return data.only(~covered(outliers, np.arange(len(data.states)))) if outliers else data
+
+    def reach(self, earlier: Array | None = None) -> Array | None:
+        """(2, n_x): the lowest and the highest states in `data` and in an `earlier` reach."""
+        seen = self._running.reach if earlier is None else np.vstack([self._running.reach, earlier])
+        return np.array([seen.min(axis=0), seen.max(axis=0)]) if len(seen) else None
 
     def fit_to(self, data: DataSet) -> Dynamics:
         """The model by the same method and prior for other data, such as a part of `data`."""

@@ -45,6 +45,7 @@ class RunningRegression:
         self.delay = self._usual
         self.sensor: SensorNoise | None = None
         self.outliers: list[Outlier] = []
+        self.reach: Array = np.zeros((0, len(task.states)))  # the lowest and the highest states
         self._fit: SampleFit | None = None  # on which the structure was chosen
         self._episodes: list[Steps] = []
         self._recent: Steps = np.zeros(0, dtype=np.intp)  # the last steps that were summed
@@ -80,7 +81,8 @@ class RunningRegression:
         return found._replace(table=widen(found.table, samples, free))
 
     def _start_over(self, steps: Steps) -> None:
-        task, self.outliers, self._recent = self.data.task, [], steps[:0]
+        task = self.data.task
+        self.outliers, self._recent, self.reach = [], steps[:0], self.reach[:0]
         self.delay, fit, _ = search_delay(self.data, steps, self._usual)
         steps = self._without_outliers(steps)
         if self.outliers:
@@ -110,5 +112,7 @@ class RunningRegression:
 
     def _sum(self, steps: Steps) -> None:
         self._recent = np.concatenate([self._recent, steps])[-CONTEXT * len(self.sums.factor) :]
-        for rows in self._rows(steps):
-            self.sums.add(rows)
+        for chunk in chunks(steps):
+            self.sums.add(self.data.rows(chunk, self.delay))
+            seen = np.vstack([self.reach, self.data.states[chunk], self.data.next_states[chunk]])
+            self.reach = np.array([seen.min(axis=0), seen.max(axis=0)])
