@@ -10,16 +10,9 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
-from task_explore.estimation.data import (
-    DataSet,
-    Mask,
-    Steps,
-    complete,
-    earlier,
-    finite_features,
-    spread,
-)
+from task_explore.estimation.data import DataSet, Mask, Steps, complete, spread
 from task_explore.estimation.delay import CLEARLY, search_delay
 from task_explore.estimation.linear import unexplained
 from task_explore.logs.alignment import inputs_over, rest_input
@@ -39,20 +32,20 @@ class Misfit:
     """The log of the one-step residual variances, summed, for any version of the acting inputs."""
 
     def __init__(self, data: DataSet) -> None:
-        self._task, n_phi = data.task, len(data.task.feature_names)
+        self._features, n_phi = data.features, len(data.task.feature_names)
         self.delay = search_delay(data, np.flatnonzero(data.whole())).steps
         lags = max(self.delay - 1, 0), self.delay, self.delay + 1
         usable = np.all([data.whole(lag) for lag in lags], axis=0)
         steps = spread(np.flatnonzero(usable), max(_MOST_CELLS // n_phi, 10 * n_phi))
         self.enough = len(steps) >= 10 + 5 * n_phi
-        self.sooner, self.acting, self.later = (earlier(data.inputs, steps, lag) for lag in lags)
+        self.sooner, self.acting, self.later = (data.sent(steps, lag) for lag in lags)
         self._states = data.states[steps]
         self._targets = data.next_states[steps][:, data.task.learned_rows]
 
     def __call__(self, acting: Array) -> float:
         if not self.enough:
             return math.inf
-        left = unexplained(self._targets, finite_features(self._task, self._states, acting))
+        left = unexplained(self._targets, self._features(self._states, acting))
         return float(np.log(left.var(axis=0) + 1e-12 * self._targets.var(axis=0) + 1e-300).sum())
 
 
@@ -120,9 +113,7 @@ def chosen_shift(data: DataSet, misfit: Misfit, tally: Tally) -> float:
     if not scores[best] < scores[0] - CLEARLY:
         return 0.0
     shift = float(best) * data.task.dt
-    text = (
-        f"steps had their commands shifted by {shift:+.3g} s, the part of the delay within a step"
-    )
+    text = f"steps had their commands shifted by {shift:+.3g} s, the delay's part within a step"
     tally.add("shift", data.whole().sum(), text, shift)
     return shift
 
@@ -134,22 +125,18 @@ def saturation(data: DataSet, misfit: Misfit, tally: Tally) -> Array:
     if not misfit.enough:
         return bounds
 
-    def score_of(index: int, low: float, high: float) -> float:
-        trial = bounds.copy()
-        trial[:, index] = low, high
-        return misfit(np.clip(acting, *trial))
-
     for index, name in enumerate(task.inputs):
-        sent, stated = acting[:, index], tuple(task.input_bounds[:, index])
-        score = partial(score_of, index)
-        free, found = score(-math.inf, math.inf), _best_bounds(score, sent)
+        sent, stated = acting[:, index], task.input_bounds[:, index]
+        score = partial(_clipped_misfit, misfit, np.clip(acting, *bounds), index)
+        found = _best_bounds(score, sent)
+        free, at_stated, at_found = score(-math.inf, math.inf), score(*stated), score(*found)
         outside = np.mean(np.clip(sent, *stated) != sent)
-        if outside and score(*stated) < min(free - CLEARLY / 10, score(*found) + CLEARLY):
+        if outside and at_stated < min(free - CLEARLY / 10, at_found + CLEARLY):
             bounds[:, index], kind, why = stated, "saturation", "the task's limits"
-        elif score(*found) < free - CLEARLY and _is_corner(misfit, index, found):
+        elif at_found < free - CLEARLY and _is_corner(score, sent, *found):
             bounds[:, index], kind, why = found, "unstated_saturation", "where the response ends"
         else:
-            if outside > 0.1 and score(*stated) < free + CLEARLY / 10:
+            if outside > 0.1 and at_stated < free + CLEARLY / 10:
                 text = f"commands of {name} exceed the task's limits, and were taken as they are"
                 tally.add("beyond_limits", outside * data.whole().sum(), text)
             continue
@@ -160,36 +147,35 @@ def saturation(data: DataSet, misfit: Misfit, tally: Tally) -> Array:
     return bounds
 
 
-def _best_bounds(score: Callable[[float, float], float], sent: Array) -> tuple[float, float]:
-    """Each end in turn, on a coarse grid and then a fine one."""
-    ends = [-math.inf, math.inf]
-    middle = float(np.clip(0.0, *np.quantile(sent, [0.25, 0.75])))
-    for side, extreme in [(1, sent.max()), (0, sent.min())] * 2:
-        centre, width = (middle + extreme) / 2, abs(extreme - middle) * 0.45
-        for _ in range(3):
-            levels = np.linspace(centre - width, centre + width, 7)
-            scores = [score(ends[0], level) if side else score(level, ends[1]) for level in levels]
-            centre, width = levels[int(np.argmin(scores))], width / 4
-        ends[side] = math.inf * (2 * side - 1)
-        if min(scores) < score(*ends) - CLEARLY / 10:
-            ends[side] = float(centre)
-    return ends[0], ends[1]
+def _clipped_misfit(
+    misfit: Misfit, acting: Array, index: int, low: float, high: float, beyond: float = 0.0
+) -> float:
+    """Outside its bounds, the input keeps the share `beyond` of its effect."""
+    sent, clipped = acting[:, index], acting.copy()
+    clipped[:, index] = beyond * sent + (1 - beyond) * np.clip(sent, low, high)
+    return misfit(clipped)
 
 
-def _is_corner(misfit: Misfit, index: int, ends: tuple[float, float]) -> bool:
+def _best_bounds(score: Callable[..., float], sent: Array) -> list[float]:
+    """Each end in turn, twice, by Brent's method."""
+    ends = {"low": -math.inf, "high": math.inf}
+    middle = np.clip(0, *np.quantile(sent, [0.25, 0.75]))
+    for end, extreme, far in [("high", sent.max(), math.inf), ("low", sent.min(), -math.inf)] * 2:
+        best = minimize_scalar(
+            lambda share, end, reach: score(**ends | {end: middle + share * reach}),
+            bounds=(0, 1),
+            args=(end, extreme - middle),
+            options={"xatol": 0.002},
+        )
+        helps = best.fun < score(**ends | {end: far}) - CLEARLY / 10
+        ends[end] = middle + best.x * (extreme - middle) if helps else far
+    return list(ends.values())
+
+
+def _is_corner(score: Callable[..., float], sent: Array, low: float, high: float) -> bool:
     """Whether a corner fits better than a bend, which is for a feature to describe."""
-    low, high = ends
-    sent, bent = misfit.acting[:, index], misfit.acting.copy()
-    inside = sent[(sent > low) & (sent < high)]
+    inside, width = sent[(sent > low) & (sent < high)], np.ptp(np.clip(sent, low, high))
     # Clipping a command that only switches between two levels merely rescales it.
-    if len(inside) < 10 or np.ptp(np.quantile(inside, [0.03, 0.97])) < 0.2 * np.ptp(
-        np.clip(sent, low, high)
-    ):
+    if len(inside) < 10 or np.ptp(np.quantile(inside, [0.03, 0.97])) < 0.2 * width:
         return False
-
-    def score(softness: float) -> float:
-        # Beyond the corner the command keeps this share of its effect.
-        bent[:, index] = softness * sent + (1 - softness) * np.clip(sent, low, high)
-        return misfit(bent)
-
-    return score(0.0) < min(score(0.15), score(-0.15))
+    return score(low, high) < min(score(low, high, 0.15), score(low, high, -0.15))

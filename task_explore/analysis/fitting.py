@@ -87,7 +87,8 @@ def conclude(task: Task, found: Estimate, adjustments: list[Adjustment], method:
     excess = model.predicted_excess / max(abs(model.expected_cost), 1e-300)
     stakes = Stakes(np.nan_to_num(model.importance), excess, model.stabilising)
     doubts = _cleaning_doubts(adjustments, dynamics.transitions)
-    verdict = judge(dynamics, checks, stakes, method.prior is not None, doubts)
+    has_prior = method.prior is not None and method.prior.verdict != "uninformative"
+    verdict = judge(dynamics, checks, stakes, has_prior, doubts)
     if verdict.doubts and not replayed:
         model = replace(model, notes=[verdict.headline, *verdict.doubts, *model.notes])
     if not replayed or verdict.level != model.verdict:

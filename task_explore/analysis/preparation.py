@@ -8,19 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from task_explore.analysis.commands import (
-    Misfit,
-    chosen_shift,
-    chosen_timeout,
-    from_rest,
-    saturation,
-)
+from task_explore.analysis import commands
 from task_explore.errors import DataError
 from task_explore.estimation.data import DataSet, chunks
 from task_explore.estimation.outliers import Outlier, covered, find_outliers
 from task_explore.files import EPISODES, PRIOR
 from task_explore.logs.alignment import inputs_over
 from task_explore.logs.reading import Log, read_log
+from task_explore.logs.recorded import read_episodes, read_run
+from task_explore.logs.repair import is_torn
 from task_explore.logs.sources import find_logs, storage_files
 from task_explore.logs.tally import Adjustment, Tally
 from task_explore.records import Episode, is_number
@@ -28,8 +24,6 @@ from task_explore.runtime.journal import read_journal
 from task_explore.runtime.results import read_settings
 from task_explore.task.changes import rebindings
 from task_explore.task.task import Task, parse_task
-
-_AS_RECORDED = "episodes of a run were taken as they were recorded"
 
 
 class Prepared(NamedTuple):
@@ -52,9 +46,7 @@ def prepare(task: Task, paths: Sequence[Path], definitions: Sequence[Path] = ())
             episodes += recorded[0]
             settings.append(recorded[1])
         else:
-            episodes.append(
-                _cleaned(task, from_rest(task, read_log(task, path, tally, definitions)))
-            )
+            episodes.append(_cleaned(task, read_log(task, path, tally, definitions)))
     if not any(DataSet(task, *each).whole(task.delay or 0).any() for each in episodes):
         causes = "; ".join(f"{each.amount} {each.text}" for each in found[:8])
         raise DataError(
@@ -66,58 +58,44 @@ def prepare(task: Task, paths: Sequence[Path], definitions: Sequence[Path] = ())
 
 def _recorded(task: Task, path: Path, tally: Tally) -> tuple[list[Episode], dict[str, Any]] | None:
     """The episodes and settings that a run recorded, if they are steps of this task."""
-    if path.name == EPISODES:
-        return _journal(task, path, tally)
-    if not storage_files(path):
+    if is_journal := path.name == EPISODES:
+        prior, stored = path.with_name(PRIOR), read_settings(path.parent)
+        settings = stored.model_dump() | {"prior": prior.read_text() if prior.exists() else None}
+        source = stored.task
+    elif storage_files(path) and (run := read_run(path)):
+        source, settings = run.task, run.settings
+    else:
         return None
-    from task_explore.logs.recorded import read_episodes, read_run
-    from task_explore.logs.repair import is_torn
-
-    run = read_run(path)
-    if run is None:
-        return None
-    ran = task if run.task == task.source else parse_task(run.task, str(path))
-    if not _same_steps(ran, task):
-        return None
-    episodes = read_episodes(path)
+    ran = task if source == task.source else parse_task(source, str(path))
+    same = (ran.dt, ran.states, ran.inputs) == (task.dt, task.states, task.inputs)
+    if not same or any(change.changes_meaning for change in rebindings(ran, task)):
+        if is_journal:
+            raise DataError(f"{path}: its run had another dt, or other states, inputs or bindings")
+        return None  # the bag's own topics are read instead
+    episodes = [each for each, _ in read_journal(path)] if is_journal else read_episodes(path)
     if not episodes:
         raise DataError(f"{path}: its run did not finish an episode, so there is nothing to fit")
-    tally.add("truncated", is_torn(path), "the bag is cut short: its finished episodes were read")
-    tally.add("recording", len(episodes), _AS_RECORDED)
-    same_model = ran.feature_names == task.feature_names
-    return episodes, run.settings | ({} if same_model else {"prior": None})
-
-
-def _journal(task: Task, path: Path, tally: Tally) -> tuple[list[Episode], dict[str, Any]]:
-    settings, prior = read_settings(path.parent), path.with_name(PRIOR)
-    ran = parse_task(settings.task, str(path))
-    if not _same_steps(ran, task):
-        raise DataError(f"{path}: its run had another dt, or other states, inputs or bindings")
-    episodes = [each for each, _ in read_journal(path)]
-    tally.add("recording", len(episodes), _AS_RECORDED)
-    usable = prior.exists() and ran.feature_names == task.feature_names
-    return episodes, settings.model_dump() | {"prior": prior.read_text() if usable else None}
-
-
-def _same_steps(ran: Task, task: Task) -> bool:
-    same = (ran.dt, ran.states, ran.inputs) == (task.dt, task.states, task.inputs)
-    return same and not any(change.changes_meaning for change in rebindings(ran, task))
+    torn = not is_journal and is_torn(path)
+    tally.add("truncated", torn, "the bag is cut short: its finished episodes were read")
+    tally.add("recording", len(episodes), "episodes of a run were taken as they were recorded")
+    return episodes, settings | ({} if ran.feature_names == task.feature_names else {"prior": None})
 
 
 def _cleaned(task: Task, log: Log) -> Episode:
     """Spikes hide what the commands did, and misread commands look like spikes: look twice."""
+    log = commands.from_rest(task, log)
     tally, inputs = log.tally, inputs_over(task, log.signals, log.times)
     states = np.vstack([log.states, np.full_like(log.states[:1], np.nan)])
     raw = DataSet(task, states[:-1], inputs, states[1:])
     data, outliers = _without_outliers(raw, tally)
-    if (timeout := chosen_timeout(data, log)) is not None:
+    if (timeout := commands.chosen_timeout(data, log)) is not None:
         data.inputs = inputs_over(task, log.signals, log.times, timeout)
-    misfit = Misfit(data)
-    bounds = saturation(data, misfit, tally)
+    misfit = commands.Misfit(data)
+    bounds = commands.saturation(data, misfit, tally)
     if np.isfinite(bounds).any():
         data.inputs = np.clip(data.inputs, *bounds)
-        misfit = Misfit(data)
-    if shift := chosen_shift(data, misfit, tally):
+        misfit = commands.Misfit(data)
+    if shift := commands.chosen_shift(data, misfit, tally):
         for stream in log.signals.commands:
             np.clip(stream.values, *bounds[:, stream.indices], out=stream.values)
         data.inputs = inputs_over(task, log.signals, log.times, timeout, shift)

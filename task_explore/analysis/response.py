@@ -49,6 +49,7 @@ def responses(data: DataSet, dynamics: Dynamics, shift: float) -> list[Response]
     low, high = np.quantile(drawn, [0.05, 0.95], axis=0)
     centres = moments / np.where(gains == 0, np.inf, gains)
     effects = np.abs(gains) * u.std(axis=0) * (low * high > 0)
+    effects[np.abs(centres) > 1e6] = 0.0  # the response dies away: its gain is rounding error
     return [
         Response(
             task.learned_states[row],

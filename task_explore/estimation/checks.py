@@ -31,45 +31,53 @@ class Checks(NamedTuple):
     refined: bool
 
 
+class _Fold(NamedTuple):
+    fit: Dynamics
+    train: DataSet
+    test: DataSet
+
+
 def checked_fit(
     estimator: Estimator, refine: bool | None = None, other: DataSet | None = None
 ) -> tuple[Dynamics, Checks]:
     """With `refine` None, the held-out errors decide. `other` data are only predicted."""
     dynamics, data = estimator.fit(), excerpt(estimator.data)
-    if refine is None and all(each.is_noise for each in residual_checks(data, dynamics)):
-        refine = False  # the estimator's assumptions hold, and then nothing beats it
-    fits = [(estimator.fit_to(training), training, testing) for training, testing in folds(data)]
-    held_out = [validated(testing, fit) for fit, _, testing in fits]
-    if refine is not False and dynamics.matrix.size <= multistep.MOST_UNKNOWNS:
-        smooth, refined, changes, errors = multistep.rings(data, dynamics), [], [], []
-        for fit, training, testing in fits:
-            better = multistep.refined(training, fit, smooth)
-            refined.append(validated(testing, better))
-            changes.append(better.matrix - fit.matrix)
-            usable = testing.whole(fit.delay) & testing.whole(better.delay)
-            windows = multistep.Windows(testing, usable, smooth, 2000)
-            errors.append([windows.errors(better), windows.errors(fit)])
-        ratio = np.exp(np.log(np.divide(*np.sum(errors, axis=0))).mean() / 2)
-        closed_loop = any(each.closed_loop for each in excitations(data, dynamics.delay))
-        if refine := bool(refine or ratio < (BETTER if closed_loop else AS_GOOD)):
-            dynamics, held_out = multistep.refined(data, dynamics, smooth), refined
-            dynamics = multistep.with_sandwich_covariance(data, dynamics, smooth)
-        else:
-            # Two sound ways to fit disagree by this much, and the data cannot say which is right.
-            change = np.median(changes, axis=0)
-            doubt = change[:, :, None] * change[:, None, :]
-            dynamics = replace(dynamics, covariance=dynamics.covariance + doubt)
-    else:
-        refine = False
+    parts = [_Fold(estimator.fit_to(train), train, test) for train, test in folds(data)]
+    # White residuals mean that the estimator's assumptions hold, and then nothing beats it.
+    white = all(each.is_noise for each in residual_checks(data, dynamics))
+    wanted, refined = not white if refine is None else refine, None
+    if wanted and dynamics.matrix.size <= multistep.MOST_UNKNOWNS:
+        dynamics, refined = _refined_if_better(data, dynamics, parts, bool(refine))
     return dynamics, Checks(
         data,
-        pooled(held_out),
+        pooled([validated(part.test, part.fit) for part in refined or parts]),
         other and validated(other, dynamics),
         residual_checks(data, dynamics),
         excitations(data, dynamics.delay),
         _longer_delay(data, dynamics.delay),
-        refine,
+        bool(refined),
     )
+
+
+def _refined_if_better(
+    data: DataSet, dynamics: Dynamics, parts: list[_Fold], forced: bool
+) -> tuple[Dynamics, list[_Fold] | None]:
+    smooth, refined, errors, changes = multistep.rings(data, dynamics), [], [], []
+    for fit, train, test in parts:
+        better = multistep.refined(train, fit, smooth)
+        windows = multistep.Windows(test, test.whole(fit.delay) & test.whole(better.delay), smooth)
+        errors.append([windows.errors(better), windows.errors(fit)])
+        changes.append(better.matrix - fit.matrix)
+        refined.append(_Fold(better, train, test))
+    ratio = np.exp(np.log(np.divide(*np.sum(errors, axis=0))).mean() / 2)
+    closed_loop = any(each.closed_loop for each in excitations(data, dynamics.delay))
+    if forced or ratio < (BETTER if closed_loop else AS_GOOD):
+        dynamics = multistep.refined(data, dynamics, smooth)
+        return multistep.with_sandwich_covariance(data, dynamics, smooth), refined
+    # Two sound ways to fit disagree by this much, and the data cannot say which is right.
+    change = np.median(changes, axis=0)
+    doubt = change[:, :, None] * change[:, None, :]
+    return replace(dynamics, covariance=dynamics.covariance + doubt), None
 
 
 def _longer_delay(data: DataSet, usual: int) -> int | None:

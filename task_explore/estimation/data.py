@@ -58,6 +58,11 @@ class DataSet:
     def episode(self) -> Episode:
         return Episode(self.states, self.inputs, self.next_states)
 
+    @property
+    def input_use(self) -> Mask:
+        """(n_u, n_phi): which features each input enters."""
+        return self.task.feature_map.uses[:, len(self.task.states) :].T
+
     def append(self, episode: Episode, longest_delay: int = 0) -> Steps:
         """Copy an episode in, beyond any delay's reach of the last, and give its whole steps.
 
@@ -90,6 +95,17 @@ class DataSet:
         """The same steps, with no transition outside `kept`. Inputs stay, for the delay's sake."""
         return replace(self, next_states=np.where(kept[:, None], self.next_states, np.nan))
 
+    def sent(self, steps: Steps, lag: int) -> Array:
+        """The inputs `lag` steps before `steps`; NaN before the first."""
+        found = self.inputs.take(steps - lag, axis=0, mode="clip")
+        found[steps < lag] = np.nan
+        return found
+
+    def features(self, states: Array, inputs: Array) -> Array:
+        """`phi`, with 0 where it has no value."""
+        values = self.task.phi(states, inputs)
+        return np.where(is_number(values), values, 0.0)
+
     def rows(self, steps: Steps, delay: int) -> Rows:
         """The transitions at `steps`, less those whose acting input is unknown."""
         rows, usable = self._evaluate(steps, delay)
@@ -102,7 +118,7 @@ class DataSet:
 
     def _evaluate(self, steps: Steps, delay: int) -> tuple[Rows, Mask]:
         states, targets = self.states[steps], self.next_states[steps]
-        inputs = earlier(self.inputs, steps, delay)
+        inputs = self.sent(steps, delay)
         features = self.task.phi(states, inputs)
         if self.task.known_states:
             targets[:, self.task.known_rows] -= self.task.known_next(states, inputs)
@@ -123,13 +139,6 @@ class DataSet:
             )
 
 
-def earlier(values: Array, steps: Steps, lag: int) -> Array:
-    """The values `lag` steps before `steps`; NaN before the first."""
-    found = values.take(steps - lag, axis=0, mode="clip")
-    found[steps < lag] = np.nan
-    return found
-
-
 def complete(values: Array) -> Mask:
     """Which rows have no NaN."""
     return np.asarray(~np.isnan(values).any(axis=1))
@@ -144,17 +153,6 @@ def spread(steps: Steps, most: int) -> Steps:
     if len(steps) <= most:
         return steps
     return steps[np.sort(np.random.default_rng(0).choice(len(steps), most, replace=False))]
-
-
-def finite_features(task: Task, states: Array, inputs: Array) -> Array:
-    """`phi`, with 0 where it has no value."""
-    values = task.phi(states, inputs)
-    return np.where(is_number(values), values, 0.0)
-
-
-def input_use(task: Task) -> Mask:
-    """(n_u, n_phi): which features each input enters."""
-    return task.feature_map.uses[:, len(task.states) :].T
 
 
 def _checked(task: Task, episode: Episode) -> list[Array]:

@@ -4,14 +4,13 @@ import numpy as np
 
 from task_explore.errors import DataError, UsageError, not_one_of
 from task_explore.estimation import priors, sparse
-from task_explore.estimation.data import DataSet, Mask, input_use
+from task_explore.estimation.data import DataSet, Mask
 from task_explore.estimation.linear import ROUNDING, column_norms, or_else
-from task_explore.estimation.outliers import Outlier, covered
 from task_explore.estimation.posterior import Posterior, solve
 from task_explore.estimation.regression import Information
 from task_explore.estimation.running import RunningRegression
 from task_explore.models.dynamics import Dynamics
-from task_explore.records import Array, Episode
+from task_explore.records import Array
 from task_explore.task.task import Task
 
 ESTIMATORS = ("least_squares", "sparse")
@@ -20,7 +19,7 @@ DEFAULT_ESTIMATOR = "sparse"
 LEAST_FREEDOM = 4  # fewer residuals than this say too little about the noise
 
 
-class Estimator:
+class Estimator(RunningRegression):
     """Fits `x_next = A phi(x, u) + w` to all the episodes added so far.
 
     The result depends on the episodes, their order and the seed; not on when `fit` was called.
@@ -36,7 +35,8 @@ class Estimator:
         *,
         robust: bool = True,
     ) -> None:
-        self.task, self._seed = task, seed
+        super().__init__(task, prior, robust)
+        self._seed, self._prior = seed, prior
         self.method = DEFAULT_ESTIMATOR if method is None else method
         if self.method not in ESTIMATORS:
             raise UsageError(f"estimator {not_one_of(method, ESTIMATORS)}")
@@ -45,34 +45,12 @@ class Estimator:
                 f"the prior model has {prior.matrix.shape} entries and the task "
                 f"{task.identity.shape}: give a model with the same learned states and features"
             )
-        self._prior = prior
         self._prior_belief = None if prior is None else priors.model_belief(task, prior)
         self._expected = priors.expected_sizes(task)
         self._free = np.isnan(task.known_matrix)
         self._stated = priors.centre(task)
         self._centre = np.where(self._free, prior.matrix, self._stated) if prior else self._stated
         self._uniforms = sparse.random_numbers(seed, task.identity.shape)
-        self._running = RunningRegression(task, prior, robust)
-
-    def add(self, episode: Episode) -> None:
-        """Keep a copy of the episode, or raise `DataError` and keep nothing of it."""
-        self._running.add(episode)
-
-    @property
-    def outliers(self) -> list[Outlier]:
-        """The spikes and jumps that the last fit left out."""
-        return self._running.outliers
-
-    @property
-    def data(self) -> DataSet:
-        """What the last fit was made on."""
-        data, outliers = self._running.data, self.outliers
-        return data.only(~covered(outliers, np.arange(len(data.states)))) if outliers else data
-
-    def reach(self, earlier: Array | None = None) -> Array | None:
-        """(2, n_x): the lowest and the highest states in `data` and in an `earlier` reach."""
-        seen = self._running.reach if earlier is None else np.vstack([self._running.reach, earlier])
-        return np.array([seen.min(axis=0), seen.max(axis=0)]) if len(seen) else None
 
     def fit_to(self, data: DataSet) -> Dynamics:
         """The model by the same method and prior for other data, such as a part of `data`."""
@@ -82,8 +60,8 @@ class Estimator:
 
     def fit(self) -> Dynamics:
         """The model for the episodes so far, finite whatever they lack."""
-        information = self._running.information()
-        sums, sensor, prior = self._running.sums, self._running.sensor, self._prior
+        information = self._information()
+        sums, sensor, prior = self._sums, self._sensor, self._prior
         rows = self.task.learned_rows
         gram = sums.features.T @ sums.features + (0.0 if prior is None else prior.gram)
         count = sums.count + (0 if prior is None else prior.transitions)
@@ -114,7 +92,7 @@ class Estimator:
             covariance=posterior.covariance,
             noise=noise,
             gram=gram,
-            delay=self._running.delay,
+            delay=self._delay,
             transitions=count,
             sensor_noise=sensor_noise,
             excited=np.logical_and.reduce(from_data.determined | ~self._free),
@@ -122,11 +100,11 @@ class Estimator:
 
     def _may_be_zero(self, from_data: Posterior, posterior: Posterior) -> Mask:
         """The entries that the sparse prior covers."""
-        sums = self._running.sums
+        sums = self._sums
         scores, errors = from_data.scores(self._stated)
         squares = column_norms(sums.features) ** 2
         eligible = from_data.determined & self._free
-        eligible &= sparse.tested_features(scores, input_use(self.task), squares, sums.peaks)
+        eligible &= sparse.tested_features(scores, self._data.input_use, squares, sums.peaks)
         if posterior is not from_data:
             # Where the nominal belief outweighs the data, a small estimate only echoes it.
             eligible &= posterior.scores(self._stated)[1] > 0.7 * errors
@@ -135,13 +113,10 @@ class Estimator:
 
     def _sizes(self, gram: Array, count: int) -> priors.Sizes:
         """Sizes in the data, so that units do not matter; expected ones where there are none."""
-        sums, expected = self._running.sums, self._expected
-        learned = sums.targets[:, self.task.learned_rows]
+        sums, expected, rows = self._sums, self._expected, self.task.learned_rows
         states, changes = np.zeros((2, len(expected.states)))
-        states[self.task.learned_rows] = column_norms(learned)
-        changes[self.task.learned_rows] = column_norms(
-            learned - sums.features @ self.task.identity.T
-        )
+        states[rows] = column_norms(sums.targets[:, rows])
+        changes[rows] = column_norms(sums.targets[:, rows] - sums.features @ self.task.identity.T)
         root = np.sqrt(max(sums.count, 1))
         return priors.Sizes(
             or_else(np.sqrt(np.diag(gram) / max(count, 1)), expected.features),
@@ -151,7 +126,7 @@ class Estimator:
 
     def _noise(self, information: Information, sizes: priors.Sizes) -> Array:
         """The residuals' covariance; with too few of them, a cautious stand-in."""
-        sums = self._running.sums
+        sums = self._sums
         if information.freedom >= LEAST_FREEDOM:
             noise = information.residual
         elif self._prior is not None:

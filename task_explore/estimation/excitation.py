@@ -4,14 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from task_explore.estimation.data import (
-    DataSet,
-    Steps,
-    complete,
-    earlier,
-    finite_features,
-    input_use,
-)
+from task_explore.estimation.data import DataSet, complete
 from task_explore.estimation.linear import unexplained
 from task_explore.records import Array
 
@@ -38,7 +31,7 @@ class Excitation(NamedTuple):
 
 def excitations(data: DataSet, delay: int) -> list[Excitation]:
     """One for each input whose effect has to be learned, by likelihood-ratio tests."""
-    task, enters = data.task, input_use(data.task)
+    task, enters = data.task, data.input_use
     rows, states, acting, values, targets = data.only(data.whole(0)).sample(delay)
     if len(rows) < 3:
         return []
@@ -47,8 +40,9 @@ def excitations(data: DataSet, delay: int) -> list[Excitation]:
     misfit = _squares(targets, values) + floor
     needed = [name not in task.passive_states for name in task.states]
     context = np.hstack([states[:, needed], values[:, ~enters.any(axis=0)]])
-    past = np.hstack([np.nan_to_num(earlier(data.inputs, rows, lag)) for lag in (1, 2, 3)])
-    found = []
+    past = np.hstack([np.nan_to_num(data.sent(rows, lag)) for lag in (1, 2, 3)])
+    spacing, found = max(round(0.1 / task.dt), 1), []
+    spaced = np.stack([data.sent(rows, lag * spacing) for lag in range(3)], axis=2)
     for index, name in enumerate(task.inputs):
         if not np.isnan(task.known_matrix[:, enters[index]]).any():
             continue
@@ -56,7 +50,7 @@ def excitations(data: DataSet, delay: int) -> list[Excitation]:
         deviation = sent.std() if sent.std() > 1e-9 * np.abs(sent).max() else 0.0
         steady = acting.copy()
         steady[:, index] = acting[:, index].mean()
-        gained = (_squares(targets, finite_features(task, states, steady)) + floor) / misfit
+        gained = (_squares(targets, data.features(states, steady)) + floor) / misfit
         evidence = max(len(rows) - len(values.T) - 1, 0) * np.log(gained.max())
         reacts = _squares(sent, np.hstack([past, context])) < (1 - FEEDBACK) * _squares(sent, past)
         found.append(
@@ -66,15 +60,14 @@ def excitations(data: DataSet, delay: int) -> list[Excitation]:
                 float(_squares(sent, context) / (len(rows) * deviation**2)) if deviation else 0.0,
                 bool(deviation and reacts and len(rows) > 10 * len(context.T)),
                 bool(deviation and evidence > MEASURABLE + 2 * enters[index].sum()),
-                _is_plain(data.inputs[:, [index]], rows, max(round(0.1 / task.dt), 1)),
+                _is_plain(spaced[:, index]),
             )
         )
     return found
 
 
-def _is_plain(sent: Array, rows: Steps, spacing: int) -> bool:
-    """Whether two earlier values all but fix the next."""
-    table = np.hstack([earlier(sent, rows, lag * spacing) for lag in range(3)])
+def _is_plain(table: Array) -> bool:
+    """Whether the two earlier values in each row all but fix the first."""
     table = table[complete(table)]
     if len(table) < 10:
         return False

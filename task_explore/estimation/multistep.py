@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
-from task_explore.estimation.data import DataSet, Mask, earlier, finite_features, spread
+from task_explore.estimation.data import DataSet, Mask, spread
 from task_explore.estimation.delay import allowed_delays
 from task_explore.estimation.linear import or_else
 from task_explore.estimation.validation import predicted, run_lengths
@@ -32,12 +32,12 @@ class Windows:
     otherwise ring in order to predict.
     """
 
-    def __init__(self, data: DataSet, usable: Mask, smooth: bool, most: int | None = None) -> None:
+    def __init__(self, data: DataSet, usable: Mask, smooth: bool) -> None:
         self.data, task = data, data.task
         affordable = np.clip(_MOST_WORK // (len(task.states) * task.identity.size**2), 200, 1500)
-        self.starts = starts = spread(np.flatnonzero(usable), most or int(affordable))
+        self.starts = starts = spread(np.flatnonzero(usable), int(affordable))
         self._first = data.states[starts]
-        around = earlier(data.states, starts, 1) + data.next_states[starts]
+        around = data.states[starts - 1] + data.next_states[starts]
         follows = usable[starts - 1] & (starts > 0) & smooth
         self._first[follows] = (self._first / 2 + around / 4)[follows]
         # Later steps count more: the first ones mostly repeat the noise of the starting state.
@@ -68,7 +68,7 @@ class Windows:
         curvature, scores = np.zeros((size, size)), np.zeros((len(self.starts), size))
         for x, u, miss, weights in zip(path.states, path.acting, misses, self._weights):  # noqa: B905
             slopes = linearise(task, dynamics.matrix, x, u)[..., : len(task.states)]
-            sensitivity, values = slopes @ sensitivity, finite_features(task, x, u)
+            sensitivity, values = slopes @ sensitivity, self.data.features(x, u)
             for index, row in enumerate(task.learned_rows):
                 sensitivity[:, row, index * n_phi : (index + 1) * n_phi] += values
             np.clip(sensitivity, -1e60, 1e60, out=sensitivity)

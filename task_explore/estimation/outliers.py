@@ -12,18 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import maximum_filter1d, median_filter
 
-from task_explore.estimation.data import (
-    CHUNK,
-    DataSet,
-    Mask,
-    Rows,
-    Steps,
-    complete,
-    earlier,
-    finite_features,
-    input_use,
-    spread,
-)
+from task_explore.estimation.data import CHUNK, DataSet, Mask, Rows, Steps, complete, spread
 from task_explore.estimation.delay import allowed_delays, search_delay
 from task_explore.estimation.linear import column_norms, or_else
 from task_explore.estimation.noise import SampleFit
@@ -60,7 +49,18 @@ def surprises(fit: SampleFit | None, rows: Rows) -> bool:
     return not fit or (fit.misses(rows) ** 2 > SUSPECT**2 * fit.variance).any().item()
 
 
-def looks_clean(data: DataSet, steps: Steps, delay: int) -> bool:
+def accidents(data: DataSet, steps: Steps, context: Steps, delay: int) -> list[Outlier]:
+    """The outliers among `steps`, judged with the help of the earlier `context`.
+
+    None if there are many: they are then how this robot behaves, and its noise must count them.
+    """
+    both = np.concatenate([context, steps])
+    found = [] if _looks_clean(data, both, delay) else find_outliers(data, both)
+    found = [each for each in found if each.first >= steps[0]]
+    return found if len(found) <= max(ACCIDENTS * len(both), 2) else []
+
+
+def _looks_clean(data: DataSet, steps: Steps, delay: int) -> bool:
     """A quick test, on the studentised residuals of plain least squares, to spare the search."""
     for block in np.array_split(steps, len(steps) // CHUNK + 1):
         rows = data.rows(block, delay)
@@ -78,20 +78,20 @@ def find_outliers(data: DataSet, steps: Steps) -> list[Outlier]:
     """Those among `steps`, in order. Long data are judged a block at a time."""
     if len(steps) <= 10:
         return []
-    task, moved = data.task, np.asarray(input_use(data.task).any(axis=0))
+    task, moved = data.task, np.asarray(data.input_use.any(axis=0))
     width = len(moved) + 2 * len(task.states)
     room = (min(_MOST_COLUMNS, len(steps) // 4) - width) // max(moved.sum(), 1)
     lags = _lags(data, steps, int(np.clip(room, 1, _MOST_LAGS)))
     blocks = math.ceil(len(steps) * (width + len(lags) * moved.sum()) / _MOST_CELLS)
     found: list[Outlier] = []
     for block in np.array_split(steps, max(min(blocks, len(steps) // CHUNK), 1)):
-        states, sent = data.states[block], [earlier(data.inputs, block, lag) for lag in lags]
+        states, sent = data.states[block], [data.sent(block, lag) for lag in lags]
         shares = np.full(states.shape, SHARE_OF_MOTION)
         shares[:, task.known_rows] = shares[~complete(np.hstack(sent))] = WIDE_SHARE
         sent = [_filled(inputs, task.trim_input) for inputs in sent]
         columns = [states, np.nan_to_num(task.known_next(states, sent[0]))]
-        columns.append(finite_features(task, states, sent[0]))
-        columns += [finite_features(task, states, inputs)[:, moved] for inputs in sent[1:]]
+        columns.append(data.features(states, sent[0]))
+        columns += [data.features(states, inputs)[:, moved] for inputs in sent[1:]]
         table = np.hstack([*columns, np.ones((len(block), 1))])
         table[:, :-1] -= np.median(table[:: 1 + len(block) // 100, :-1], axis=0)
         found += _excursions(block, _trimmed(table, states, data.next_states[block], shares))

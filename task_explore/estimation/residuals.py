@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from task_explore.estimation.data import DataSet, earlier, finite_features
+from task_explore.estimation.data import DataSet
 from task_explore.estimation.linear import column_norms, or_else, unexplained
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array
@@ -46,15 +46,15 @@ def residual_checks(data: DataSet, dynamics: Dynamics) -> list[Residuals]:
 
     noisy = bool(dynamics.sensor_noise.any())
     # Sensor noise is in both a state and its residual, but not in the state before.
-    before = earlier(data.states, rows, int(noisy))
+    before = data.states[rows - int(noisy)]
     states = np.where(data.whole()[rows - 1, None] & (rows > 0)[:, None], before, present)
     terms = _terms(task, states, acting)
     for lag in range(int(noisy), dynamics.delay + 4):
-        sent = earlier(data.inputs, rows, lag)
+        sent = data.sent(rows, lag)
         for name, column in zip(task.inputs, np.where(np.isnan(sent), acting, sent).T, strict=True):
             terms[f"{name} as sent {lag} steps before"] = column
     table = np.column_stack(list(terms.values()))
-    left = unexplained(table, finite_features(task, states, acting))
+    left = unexplained(table, data.features(states, acting))
     new = column_norms(left) > 1e-6 * column_norms(table)
     left = np.where(new, left / or_else(column_norms(left)), 0.0)
     correlations = left.T @ units

@@ -9,14 +9,7 @@ from task_explore.estimation.delay import search_delay
 from task_explore.estimation.instruments import Instrumented
 from task_explore.estimation.linear import or_else
 from task_explore.estimation.noise import SampleFit, SensorNoise, find_sensor_noise
-from task_explore.estimation.outliers import (
-    ACCIDENTS,
-    Outlier,
-    covered,
-    find_outliers,
-    looks_clean,
-    surprises,
-)
+from task_explore.estimation.outliers import Outlier, accidents, covered, surprises
 from task_explore.estimation.regression import Information, LeastSquares
 from task_explore.estimation.sandwich import block_scores, widen
 from task_explore.models.dynamics import Dynamics
@@ -35,17 +28,18 @@ CONTEXT = 15  # earlier steps for each column, against which a new episode's out
 class RunningRegression:
     """The structure (delay, kind of noise, outliers) and the sums that follow from it.
 
-    `add` alone sets when the structure is chosen, and `information` catches up with it.
+    `add` alone sets when the structure is chosen, and `_information` catches up with it.
     """
 
     def __init__(self, task: Task, prior: Dynamics | None, robust: bool) -> None:
-        self.data, self.sums, self._robust = DataSet.of(task), LeastSquares(task), robust
+        self.task, self._robust = task, robust
+        self._data, self._sums = DataSet.of(task), LeastSquares(task)
         self._usual = task.delay if task.delay is not None else prior.delay if prior else 0
         self._noise_expected = prior is not None and bool(prior.sensor_noise.any())
-        self.delay = self._usual
-        self.sensor: SensorNoise | None = None
-        self.outliers: list[Outlier] = []
-        self.reach: Array = np.zeros((0, len(task.states)))  # the lowest and the highest states
+        self._delay = self._usual
+        self._sensor: SensorNoise | None = None
+        self.outliers: list[Outlier] = []  # the spikes and jumps that the last fit left out
+        self._reach: Array = np.zeros((0, len(task.states)))
         self._fit: SampleFit | None = None  # on which the structure was chosen
         self._episodes: list[Steps] = []
         self._recent: Steps = np.zeros(0, dtype=np.intp)  # the last steps that were summed
@@ -53,15 +47,27 @@ class RunningRegression:
         self._chosen_after = self._summed = 0  # episodes
         self._scores: list[Array] = []
 
+    @property
+    def data(self) -> DataSet:
+        """The episodes so far, less `outliers`."""
+        data, outliers = self._data, self.outliers
+        return data.only(~covered(outliers, np.arange(len(data.states)))) if outliers else data
+
+    def reach(self, earlier: Array | None = None) -> Array | None:
+        """(2, n_x): the lowest and the highest states of the last fit and of an `earlier` reach."""
+        seen = self._reach if earlier is None else np.vstack([self._reach, earlier])
+        return np.array([seen.min(axis=0), seen.max(axis=0)]) if len(seen) else None
+
     def add(self, episode: Episode) -> None:
-        steps = self.data.append(episode, self._usual)
+        """Keep a copy of the episode, or raise `DataError` and keep nothing of it."""
+        steps = self._data.append(episode, self._usual)
         if len(steps):
             self._episodes.append(steps)
             self._count += len(steps)
             if self._count >= GROWTH * self._count_at_choice:
                 self._count_at_choice, self._chosen_after = self._count, len(self._episodes)
 
-    def information(self) -> Information:
+    def _information(self) -> Information:
         """Brings the structure and the sums up to date too."""
         if self._summed < self._chosen_after:
             self._start_over(np.concatenate(self._episodes[: self._chosen_after]))
@@ -71,48 +77,42 @@ class RunningRegression:
                 steps = self._without_outliers(steps)
             self._sum(steps)
             self._summed += 1
-        found = self.sums.information()
+        found = self._sums.information()
         if not (self._scores and found.table.size):
             return found
-        variance = or_else(np.diag(found.residual)[self.sums.learned, None, None], np.inf)
-        whitening = found.whitening * np.sqrt(self.sums.count / variance)
+        variance = or_else(np.diag(found.residual)[self._sums.learned, None, None], np.inf)
+        whitening = found.whitening * np.sqrt(self._sums.count / variance)
         samples = [scores @ whitening for scores in self._scores]
-        free = np.isnan(self.data.task.known_matrix)
+        free = np.isnan(self.task.known_matrix)
         return found._replace(table=widen(found.table, samples, free))
 
     def _start_over(self, steps: Steps) -> None:
-        task = self.data.task
-        self.outliers, self._recent, self.reach = [], steps[:0], self.reach[:0]
-        self.delay, fit, _ = search_delay(self.data, steps, self._usual)
+        self.outliers, self._recent, self._reach = [], steps[:0], self._reach[:0]
+        self._delay, fit, _ = search_delay(self._data, steps, self._usual)
         steps = self._without_outliers(steps)
         if self.outliers:
-            self.delay, fit, _ = search_delay(self.data, steps, self._usual)
-        self._fit, self.sensor = fit, fit and find_sensor_noise(fit, self._noise_expected)
-        if self.sensor and self.sensor.noisy.any():
-            self.sums = Instrumented(task, self.sensor, self.delay)
+            self._delay, fit, _ = search_delay(self._data, steps, self._usual)
+        self._fit, self._sensor = fit, fit and find_sensor_noise(fit, self._noise_expected)
+        if self._sensor and self._sensor.noisy.any():
+            self._sums = Instrumented(self.task, self._sensor, self._delay)
         else:
-            self.sums = LeastSquares(task)
+            self._sums = LeastSquares(self.task)
         self._sum(steps)
-        counts = [BLOCKS, LONG_BLOCKS] if fit and fit.drifts() else [BLOCKS] if self.sensor else []
+        counts = [BLOCKS, LONG_BLOCKS] if fit and fit.drifts() else [BLOCKS] if self._sensor else []
         sizes = sorted({min(max(len(steps) // count + 1, 10), CHUNK) for count in counts})
-        self._scores = [block_scores(self.sums, self._rows(steps), size) for size in sizes]
+        self._scores = [block_scores(self._sums, self._rows(steps), size) for size in sizes]
 
     def _without_outliers(self, steps: Steps) -> Steps:
-        both = np.concatenate([self._recent, steps])
-        if not self._robust or looks_clean(self.data, both, self.delay):
-            return steps
-        found = [each for each in find_outliers(self.data, both) if each.first >= steps[0]]
-        if len(found) > max(ACCIDENTS * len(both), 2):
-            return steps  # they are how this robot behaves, so the noise must count them
+        found = accidents(self._data, steps, self._recent, self._delay) if self._robust else []
         self.outliers += found
-        return steps[~covered(found, steps)]
+        return steps[~covered(found, steps)] if found else steps
 
     def _rows(self, steps: Steps) -> Iterator[Rows]:
-        return (self.data.rows(chunk, self.delay) for chunk in chunks(steps))
+        return (self._data.rows(chunk, self._delay) for chunk in chunks(steps))
 
     def _sum(self, steps: Steps) -> None:
-        self._recent = np.concatenate([self._recent, steps])[-CONTEXT * len(self.sums.factor) :]
+        self._recent = np.concatenate([self._recent, steps])[-CONTEXT * len(self._sums.factor) :]
         for chunk in chunks(steps):
-            self.sums.add(self.data.rows(chunk, self.delay))
-            seen = np.vstack([self.reach, self.data.states[chunk], self.data.next_states[chunk]])
-            self.reach = np.array([seen.min(axis=0), seen.max(axis=0)])
+            self._sums.add(self._data.rows(chunk, self._delay))
+            seen = np.vstack([self._reach, self._data.states[chunk], self._data.next_states[chunk]])
+            self._reach = np.array([seen.min(axis=0), seen.max(axis=0)])

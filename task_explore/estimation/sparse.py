@@ -67,9 +67,11 @@ def shrink(
     precision = np.linalg.inv(correlation + start[..., None] * np.eye(start.shape[1]))
     counts = PSEUDO_COUNTS.copy()
     counts[-1] += np.count_nonzero(eligible & ~doubtful)
-    pull, gain = _sample(
-        precision, start, scores * doubtful, doubtful, WIDTHS**2, counts, uniforms, WARM_UP
-    )
+    pull, entries = np.einsum("ijk,ik->ij", precision, scores * doubtful), np.argwhere(doubtful)
+    pulls, gain = _sample(precision, pull, start, entries, WIDTHS**2, counts, uniforms, WARM_UP)
+    pull = pulls.mean(axis=1)
+    scatter = pulls - pull[:, None]
+    gain -= scatter.swapaxes(1, 2) @ scatter / pulls.shape[1]
     share = independence(noise)[:, None]
     gain *= (1 - DOUBT) * (share * (2 - share))[..., None]
     return Posterior(
@@ -82,90 +84,72 @@ def shrink(
 @njit(cache=True, error_model="numpy")
 def _sample(
     precision: Array,
+    pull: Array,
     current: Array,
-    scores: Array,
-    doubtful: Mask,
+    entries: np.ndarray,
     variances: Array,
     counts: Array,
     uniforms: Array,
     warm_up: int,
 ) -> tuple[Array, Array]:
-    """E[P z] and E[P] - Cov[P z] for each row, starting from D = `current` and its `precision`."""
-    (rows, width), components = scores.shape, len(variances)
-    sweeps = len(uniforms) - warm_up
-    pull, mean_pull = np.zeros((rows, width)), np.zeros((rows, width))
-    gain = np.zeros((rows, width, width))
-    likelihoods = np.zeros((rows * width, components))
+    """Samples of P z (rows, sweeps, n_phi) and E[P], from D = `current` with its P and P z.
+
+    Plain loops: array expressions would triple the time to compile.
+    """
+    (rows, width), components, sweeps = pull.shape, len(variances), len(uniforms) - warm_up
+    pulls, mean = np.zeros((rows, sweeps, width)), np.zeros(precision.shape)
+    likelihoods, column = np.zeros((len(entries), components)), np.zeros(width)
     weights = np.full(components, 1 / components)
-    column = np.zeros(width)
-    for i in range(rows):
-        for j in range(width):
-            for k in range(width):
-                pull[i, j] += precision[i, j, k] * scores[i, k]
-
     for sweep in range(len(uniforms)):
-        visited = 0
-        for i in range(rows):
-            for j in range(width):
-                if not doubtful[i, j]:
-                    continue
-                # What the data and the other entries' priors say of this entry.
-                variance = max(1 / precision[i, j, j] - current[i, j], 1e-12)
-                square = (pull[i, j] / precision[i, j, j]) ** 2
-                least = square / (variance + variances[-1])
-                total = 0.0
-                for k in range(components):
-                    inverse = 1 / (variance + variances[k])
-                    likelihood = np.exp(0.5 * (least - square * inverse)) * np.sqrt(inverse)
-                    likelihoods[visited, k] = likelihood
-                    total += weights[k] * likelihood
-                total *= uniforms[sweep, i, j]
-                chosen = 0
-                while chosen < components - 1:
-                    total -= weights[chosen] * likelihoods[visited, chosen]
-                    if total < 0:
-                        break
-                    chosen += 1
-                visited += 1
-                change = variances[chosen] - current[i, j]
-                if change != 0:
-                    current[i, j] = variances[chosen]
-                    step = change / (1 + change * precision[i, j, j])
-                    own_pull = pull[i, j]
-                    for k in range(width):
-                        column[k] = precision[i, j, k]
-                    for k in range(width):
-                        factor = step * column[k]
-                        pull[i, k] -= factor * own_pull
-                        for m in range(width):
-                            precision[i, k, m] -= factor * column[m]
-            if sweep >= warm_up:
+        for visited in range(len(entries)):
+            i, j = entries[visited, 0], entries[visited, 1]
+            # What the data and the other entries' priors say of this entry.
+            variance = max(1 / precision[i, j, j] - current[i, j], 1e-12)
+            square = (pull[i, j] / precision[i, j, j]) ** 2
+            least = square / (variance + variances[-1])
+            total = 0.0
+            for k in range(components):
+                inverse = 1 / (variance + variances[k])
+                likelihood = np.exp(0.5 * (least - square * inverse)) * np.sqrt(inverse)
+                likelihoods[visited, k] = likelihood
+                total += weights[k] * likelihood
+            total *= uniforms[sweep, i, j]
+            chosen = 0
+            while chosen < components - 1:
+                total -= weights[chosen] * likelihoods[visited, chosen]
+                if total < 0:
+                    break
+                chosen += 1
+            change = variances[chosen] - current[i, j]
+            if change != 0:
+                current[i, j] = variances[chosen]
+                step = change / (1 + change * precision[i, j, j])
+                own_pull = pull[i, j]
                 for k in range(width):
-                    share = pull[i, k] / sweeps
-                    mean_pull[i, k] += share
+                    column[k] = precision[i, j, k]
+                for k in range(width):
+                    factor = step * column[k]
+                    pull[i, k] -= factor * own_pull
                     for m in range(width):
-                        gain[i, k, m] += precision[i, k, m] * (1 / sweeps) - share * pull[i, m]
-        _fit_weights(weights, likelihoods[:visited], counts, 12 if sweep < warm_up else 2)
-
-    for i in range(rows):
-        for k in range(width):
-            for m in range(width):
-                gain[i, k, m] += mean_pull[i, k] * mean_pull[i, m]
-    return mean_pull, gain
+                        precision[i, k, m] -= factor * column[m]
+        for i in range(rows if sweep >= warm_up else 0):
+            for k in range(width):
+                pulls[i, sweep - warm_up, k] = pull[i, k]
+                for m in range(width):
+                    mean[i, k, m] += precision[i, k, m] / sweeps
+        for _ in range(12 if sweep < warm_up else 2):
+            weights = _next_weights(weights, likelihoods, counts)
+    return pulls, mean
 
 
 @njit(cache=True, error_model="numpy")
-def _fit_weights(weights: Array, likelihoods: Array, counts: Array, iterations: int) -> None:
-    """Expectation-maximisation in place. The weights need not add up to one."""
-    shares = np.zeros(len(weights))
-    for _ in range(iterations):
-        for n in range(len(likelihoods)):
-            total = 0.0
-            for k in range(len(weights)):
-                total += weights[k] * likelihoods[n, k]
-            inverse = 1 / total
-            for k in range(len(weights)):
-                shares[k] += likelihoods[n, k] * inverse
+def _next_weights(weights: Array, likelihoods: Array, counts: Array) -> Array:
+    """A step of expectation-maximisation. The weights need not add up to one."""
+    shares = counts.copy()
+    for n in range(len(likelihoods)):
+        total = 0.0
         for k in range(len(weights)):
-            weights[k] = counts[k] + weights[k] * shares[k]
-            shares[k] = 0.0
+            total += weights[k] * likelihoods[n, k]
+        for k in range(len(weights)):
+            shares[k] += weights[k] * likelihoods[n, k] / total
+    return shares

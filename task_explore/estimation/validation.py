@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from task_explore.estimation.data import DataSet, Mask, Steps, earlier, spread
+from task_explore.estimation.data import DataSet, Mask, Steps, spread
 from task_explore.models.dynamics import Dynamics, next_state
 from task_explore.models.rollout import Trajectory, rollout
 from task_explore.records import Array, Episode
@@ -50,7 +50,7 @@ def predicted(
 
     Past a start's run length the values mean nothing.
     """
-    acting = earlier(data.inputs, starts + np.arange(length)[:, None], dynamics.delay)
+    acting = data.sent(starts + np.arange(length)[:, None], dynamics.delay)
     advance = partial(next_state, data.task, dynamics.matrix)
     first = data.states[starts] if first is None else first
     return rollout(data.task, advance, first, np.nan_to_num(acting))

@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from task_explore.estimation.checks import Checks
-from task_explore.estimation.data import input_use
 from task_explore.estimation.validation import HORIZONS
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array
@@ -105,7 +104,7 @@ def _excitation(dynamics: Dynamics, checks: Checks, shares: Array) -> Iterator[R
             "steps or several frequencies, or give `delay` in the task file.",
         )
     told = [task.inputs.index(each.input) for each in inputs if not each.measurable]
-    blind = ~dynamics.excited & ~input_use(task)[told].any(axis=0)
+    blind = ~dynamics.excited & ~checks.data.input_use[told].any(axis=0)
     if blind.any() and not told:
         names = ", ".join(np.array(task.feature_names)[blind])
         matters = shares[:, blind].sum() > 0.05 or not shares.any()
