@@ -50,7 +50,8 @@ def read_journal(path: Path) -> Iterator[tuple[Episode, Effort]]:
                 stored = json.loads(line)
                 episode = Episode(*(np.array(stored[key], dtype=float) for key in Episode._fields))
                 effort = Effort(*(float(stored.get(key, 0)) for key in Effort._fields))
-                if np.hstack(episode).ndim != 2 or not is_number(np.array(effort)).all():
+                rows = np.nan_to_num(np.hstack(episode))
+                if rows.ndim != 2 or not is_number(np.append(rows, effort)).all():
                     raise ValueError
             except (ValueError, KeyError, TypeError, OverflowError):
                 raise DataError(f"{path}: line {number} is damaged: {_WAY_OUT}") from None

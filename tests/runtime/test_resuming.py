@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import task_explore as te
+from task_explore.cli import build_app
 from task_explore.errors import DataError, UsageError
 from task_explore.logs.recorded import read_episodes
 from task_explore.runtime.journal import read_journal
@@ -113,6 +115,7 @@ def test_a_journal_that_lacks_episodes_never_replaces_the_model(lines):
     [
         ("episodes.jsonl", '"reset_time": 0.0', '"reset_time": NaN'),
         ("episodes.jsonl", '"inputs": [[', '"inputs": [[0], ['),
+        ("episodes.jsonl", '"states": [[1.0', '"states": [[1e300'),
         ("settings.json", '"seed": 0', '"seed": -1'),
     ],
 )
@@ -159,7 +162,12 @@ def test_an_absurd_number_in_a_model_is_named(key):
 
 
 def test_an_uninformative_model_is_never_served_wherever_it_is_moved():
-    replace(te.load_model("fit"), judged="uninformative").save("alone.json")
+    Path("steady.csv").write_text(
+        "time,p,v,force\n" + "".join(f"{k / 20},{k / 20},1,0.1\n" for k in range(60))
+    )
+    fit = "fit cart.yaml steady.csv --prior fit_unexcited --out steady"
+    CliRunner().invoke(build_app(), fit.split(), catch_exceptions=False)
+    Path("steady/model.json").rename("alone.json")
     te.load_model("fit_too_short").save("saved_again.json")
     for name in ("alone.json", "saved_again.json", "fit_too_short", "fit_unexcited"):
         with pytest.raises(UsageError, match="is uninformative"):
