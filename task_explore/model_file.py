@@ -17,10 +17,8 @@ from task_explore.records import Array, is_number
 from task_explore.task.schema import MAX_DELAY
 from task_explore.task.task import Task, parse_task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 1 << 30
-# A file with no `judged` tells the verdict of `fit` only by this note, or by its summary.json.
-_UNINFORMATIVE = "The logs are not informative for this task: do not use this model."
 
 
 def read(path: str | Path) -> bytes:
@@ -60,17 +58,28 @@ def encode(model: Any) -> str:
         "reach": None if model.reach is None else model.reach.tolist(),
         "input_reach": None if model.input_reach is None else model.input_reach.tolist(),
         "hessian_root": model.hessian_root.tolist(),
+        "chosen_features": model.task.chosen_features is not None,
         "task": model.task.source,
     }
     return dump_document("model", FORMAT_VERSION, body)
 
 
+def _from_version_1(entries: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 tells the verdict of `fit` only by a note, or by the summary that `read` adds."""
+    warning = "The logs are not informative for this task: do not use this model."
+    warned = isinstance(entries.get("notes"), list) and warning in entries["notes"]
+    judged = "uninformative" if warned else None
+    return {"judged": judged, "input_reach": None, "chosen_features": False} | entries
+
+
 def decode(text: str | bytes, origin: str, likely: Task | None = None) -> dict[str, Any]:
     """The fields of the `Model` in `text`. If its task is `likely`, that is not parsed again."""
     entries = parse_document(text, "model", FORMAT_VERSION, origin)
-    stored = _Document(entries, origin)
-    source = stored.value("task", str)
-    task = likely if likely and likely.source == source else parse_task(source, f"{origin}: task")
+    stored = _Document(_from_version_1(entries) if entries["version"] == 1 else entries, origin)
+    source, names = stored.value("task", str), stored.value("feature_names", list)
+    chosen = tuple(map(str, names)) if stored.value("chosen_features", bool) else None
+    same = likely is not None and (likely.source, likely.chosen_features) == (source, chosen)
+    task = likely if likely and same else parse_task(source, f"{origin}: task", chosen)
     for key in ("learned_states", "feature_names"):
         if stored.value(key, list) != getattr(task, key):
             raise stored.damaged(f"{key} are not those of its task")
@@ -90,7 +99,7 @@ def decode(text: str | bytes, origin: str, likely: Task | None = None) -> dict[s
     if np.concatenate(squares).min() < 0:
         raise stored.damaged("noise, sensor_noise or gram holds a negative variance")
     notes = [printable(note) for note in stored.value("notes", list)]
-    judged = entries.get("judged", "uninformative" if _UNINFORMATIVE in notes else None)
+    judged = stored.value("judged", object)
     if judged not in (None, "informative", "doubtful", "uninformative"):
         raise stored.damaged("judged is no verdict")
     parameters = stored.array("parameters", -1)
@@ -105,10 +114,8 @@ def decode(text: str | bytes, origin: str, likely: Task | None = None) -> dict[s
         "stabilising": stored.value("stabilising", bool),
         "notes": notes,
         "judged": judged,
-        "reach": None if stored.value("reach", object) is None else stored.array("reach", 2, n_x),
-        "input_reach": None
-        if entries.get("input_reach") is None
-        else stored.array("input_reach", 2, 2, len(task.inputs)),
+        "reach": stored.optional_array("reach", 2, n_x),
+        "input_reach": stored.optional_array("input_reach", 2, 2, len(task.inputs)),
     }
 
 
@@ -131,6 +138,9 @@ class _Document:
         if not 0 <= count <= most or count % 1:
             raise self.damaged(f"{key} is out of range")
         return int(count)
+
+    def optional_array(self, key: str, *shape: int) -> Array | None:
+        return None if self.value(key, object) is None else self.array(key, *shape)
 
     def array(self, key: str, *shape: int) -> Array:
         """-1 in `shape` allows any length."""

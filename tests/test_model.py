@@ -67,7 +67,7 @@ def test_damage_to_any_entry_is_named(key):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "upgrade task_explore"),
+        ({"version": 3}, "upgrade task_explore"),
         ({"delay": 10**12}, "delay is out of range"),
         ({"sensor_noise": [-1, 0]}, "negative variance"),
         ({"task": DOCUMENT["task"].replace("[v, force", "[force, v")}, "feature_names are not"),

@@ -26,8 +26,9 @@ class TaskDefinition:
     state is a row of one matrix times the basis. The *context* is the time, then the goal.
     """
 
-    def __init__(self, source: str, origin: str) -> None:
+    def __init__(self, source: str, origin: str, features: Sequence[str] | None = None) -> None:
         self.source, self.origin = source, origin
+        self.chosen_features = None if features is None else tuple(features)
         file = read_document(source, origin, TaskFile)
         self.name, self.dt, self.horizon, self.power = file.name, file.dt, file.horizon, file.power
         self.states, self.inputs = file.states, file.inputs
@@ -44,14 +45,13 @@ class TaskDefinition:
         self.delay, self.max_delay = file.delay, file.max_delay
         self.robot, self.log = file.robot, file.log
         self.policy: Any = file.policy or "lqr"
-        self.is_lqr = file.policy is None
         self.design = "parametric" if file.policy else "lqr"  # the controller design's name
         self.parameters = file.policy.parameters if file.policy else {}
         on_hardware = file.robot is not None and file.robot.safe_command is not None
         self.serve = file.serve or ("stationary" if on_hardware else "finite_horizon")
 
         self._make_arrays()
-        self._parse_expressions(file.features)
+        self._parse_expressions(file.features if features is None else features)
 
     def __repr__(self) -> str:
         return f"<Task {self.name!r} from {self.origin}>"
@@ -95,7 +95,7 @@ class TaskDefinition:
         searched = math.ceil(min(self.max_delay / self.dt - 1e-9, MAX_DELAY, self.horizon // 2))
         self.max_delay_steps = searched if self.delay is None else self.delay
 
-    def _parse_expressions(self, features: list[str]) -> None:
+    def _parse_expressions(self, features: Sequence[str]) -> None:
         groups = {
             "states": self.states,
             "inputs": self.inputs,
@@ -132,12 +132,7 @@ class TaskDefinition:
         self.fallback_law = self._input_law("fallback", self.fallback, x, context)
         law = self.policy.inputs if self.parameters else {}
         self.policy_law = self._input_law("policy.inputs", law, x, context, self.parameter_symbols)
-        self._set_features(self.make_feature_map(features, parsed))
-
-    def make_feature_map(self, names: Sequence[str], expressions: Sequence[Expr]) -> FeatureMap:
-        """Features over this task's states and inputs."""
-        centre = np.concatenate([self._start_state, self.trim_input])
-        return FeatureMap(names, expressions, self.state_symbols, self.input_symbols, centre)
+        self._set_features(features, parsed)
 
     def _parse_known(self) -> None:
         self.known_states = [name for name in self.states if name in self.known]
@@ -147,10 +142,11 @@ class TaskDefinition:
         known = [self.expression(self.known[name], f"known.{name}") for name in self.known_states]
         self.known_next = Formulas(known, self.state_symbols, self.input_symbols)
 
-    def _set_features(self, feature_map: FeatureMap) -> None:
+    def _set_features(self, names: Sequence[str], expressions: Sequence[Expr]) -> None:
+        centre = np.concatenate([self._start_state, self.trim_input])
+        feature_map = FeatureMap(names, expressions, self.state_symbols, self.input_symbols, centre)
         self.feature_map = self.phi = feature_map
         self.features = self.feature_names = feature_map.names
-        self.feature_expressions = feature_map.expressions
         self.basis = feature_map + self.known_next
         learned = [self.state_symbols[row] for row in self.learned_rows]
         self.identity = np.array(

@@ -17,8 +17,8 @@ _ZERO = 1e-12
 class FeatureMap(Formulas):
     """Named features of the state and the input, with the values and derivatives of `Formulas`.
 
-    A new kind of map need only produce names and expressions, for `Task.with_features`. Each
-    name is its expression in a task file's language, and so is how the map is stored.
+    Each name is its expression in a task file's language, and so is how the map is stored. A new
+    way of choosing features need only write such names, for `Task.with_features`.
     `centre` (n_x + n_u,) is a point at which the robot really works.
     """
 

@@ -1,7 +1,7 @@
 """A checked task, and the ways to load one."""
 
-import copy
 import os
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,6 @@ from task_explore.errors import TaskError, not_one_of, shorten
 from task_explore.records import Array
 from task_explore.task import checks, knowledge
 from task_explore.task.definition import Goal, TaskDefinition
-from task_explore.task.feature_map import FeatureMap
 from task_explore.task.formulas import Formulas
 from task_explore.task.reading import read_text
 
@@ -22,33 +21,26 @@ BUILTIN_FOLDER = Path(__file__).parent / "builtin"
 class Task(TaskDefinition):
     """The task that the text `source` describes; `origin` names it in messages."""
 
-    def __init__(self, source: str, origin: str) -> None:
-        super().__init__(source, origin)
+    def __init__(self, source: str, origin: str, features: Sequence[str] | None = None) -> None:
+        super().__init__(source, origin, features)
         checks.check_task(self)
         self.nominal_matrix, self.known_matrix = knowledge.stated_matrices(self)
         self._scope.finish()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return parse_task, (self.source, self.origin)
+        return parse_task, (self.source, self.origin, self.chosen_features)
 
-    def __copy__(self) -> "Task":
-        twin = object.__new__(Task)
-        vars(twin).update(vars(self))
-        return twin
-
-    def with_features(self, feature_map: FeatureMap) -> "Task":
-        """The same problem, learned in other features."""
-        task = copy.copy(self)
-        task._set_features(feature_map)
-        task.nominal_matrix, task.known_matrix = knowledge.stated_matrices(task)
-        return task
+    def with_features(self, features: Sequence[str]) -> "Task":
+        """The same problem, learned in other features than its file's. A model stores them."""
+        return parse_task(self.source, self.origin, tuple(features))
 
     def with_dynamics(self, next_states: Formulas) -> "Task":
-        """The same problem with every next state as a feature, so that A = I is the truth."""
-        task = copy.copy(self)
-        task.known, task.known_entries, task.nominal = {}, {}, None
+        """For scoring: the problem with every next state as a feature, so that A = I is true."""
+        task = object.__new__(Task)
+        vars(task).update(vars(self), known={})
         task._parse_known()
-        return task.with_features(task.make_feature_map(self.states, next_states.expressions))
+        task._set_features(self.states, next_states.expressions)
+        return task
 
     def matrix_of(self, next_states: Formulas) -> Array | None:
         """The A that gives these next states, if the features and `known` can express them."""
@@ -61,9 +53,9 @@ def builtin_tasks() -> list[str]:
 
 
 @lru_cache(maxsize=32)
-def parse_task(text: str, origin: str = "task") -> Task:
+def parse_task(text: str, origin: str = "task", features: tuple[str, ...] | None = None) -> Task:
     """The task that `text` describes; `origin` names it in messages."""
-    return Task(text, str(origin))
+    return Task(text, str(origin), features)
 
 
 def load_task(task: str | Path) -> Task:

@@ -45,10 +45,7 @@ def test_a_map_says_which_variables_each_feature_uses():
 
 def test_a_task_is_learned_in_a_map_that_its_file_does_not_name():
     task = make("1")
-    names = ["x", "u", "sin(y)"]
-    other = task.with_features(
-        task.make_feature_map(names, [task.expression(n, "") for n in names])
-    )
+    other = task.with_features(["x", "u", "sin(y)"])
     assert (task.features[2], task.passive_states, other.passive_states) == ("1", ["y"], [])
     world = parse_world(task, "dynamics: {x: 0.8*x + u - 0.5*sin(y)}\nnoise: {std: {x: 0.01}}", "w")
     with Trial(other, world, "random") as trial:
@@ -56,3 +53,6 @@ def test_a_task_is_learned_in_a_map_that_its_file_does_not_name():
         trial.episode()
         model = trial.learner.model(final=False)
     assert model.matrix == pytest.approx(np.array([[0.8, 1, -0.5]]), abs=0.05)
+    assert te.Model.from_json(model.to_json()).predict([1, 2], [3]) == pytest.approx(
+        model.predict([1, 2], [3])
+    )
