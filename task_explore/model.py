@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +16,8 @@ from task_explore.files import write_atomically
 from task_explore.models.dynamics import Dynamics, covariance_root, predict
 from task_explore.models.rollout import rollout
 from task_explore.records import Array, checked_vectors
+from task_explore.safety.policy import FilteredPolicy
+from task_explore.safety.validation import Validation, validate
 from task_explore.task.changes import rebindings
 from task_explore.task.task import Goal, Task
 
@@ -115,9 +116,11 @@ class Model:
         """Of an episode under the policy, if the model is right."""
         return expected_cost(self.task, self.dynamics, self.policy())
 
-    def policy(self) -> Policy:
-        """policy(x, step=None, goal=None) -> u."""
-        return self.law()
+    def policy(self) -> Policy | FilteredPolicy:
+        """policy(x, step=None, goal=None) -> u, inside the input limits and the state limits."""
+        if np.isinf(self.task.state_bounds).all():
+            return self.law()
+        return FilteredPolicy(self.law(), self.reach, self.input_reach)
 
     def law(self) -> Policy:
         """The policy without its safety filter."""
@@ -125,12 +128,16 @@ class Model:
 
     def validate(
         self, start: Array | None = None, goal: Goal = None, endless: bool | None = None
-    ) -> Any:
+    ) -> Validation:
         """Whether the policy is fit to serve from `start`; by default, as the task serves it."""
-        from task_explore.safety.validation import vet
-
+        if not self.stabilising:
+            return Validation("the model has no stabilising policy")
+        start = self.task.start_state if start is None else start
         endless = self.task.serve == "stationary" if endless is None else endless
-        return vet(self, self.task.start_state if start is None else start, goal, endless)
+        try:
+            return validate(self.policy(), start, goal, endless)
+        except DataError as error:  # the law is undefined somewhere on its way
+            return Validation(str(error))
 
     def predict(self, x: ArrayLike, u: ArrayLike) -> Array:
         """The expected next state (..., n_x), where `u` is the input that acts now."""

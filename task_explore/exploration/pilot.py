@@ -12,14 +12,16 @@ from task_explore.exploration.objectives import Aim
 from task_explore.exploration.planner import Planner
 from task_explore.model import Model, pending_inputs
 from task_explore.records import Array, is_number, random_stream
-from task_explore.safety.shield import Shield
+from task_explore.safety.constraints import Constraints
+from task_explore.safety.exploring import EpisodeFilter
+from task_explore.safety.filter import Mode
 from task_explore.task.task import Task
 
 _ROUNDING = 1 - 1e-12  # of the budget, so that no order of summing exceeds it
 _MOST_MAKE_UP = 3.0  # times a script's amplitude
 _LAST_SHARE = 0.02  # of the energy: with less left, a hand-over to recovery is final
 _MOST_YIELDED = 1 / 3  # of the energy, to recovery
-_GENTLE_EPISODES = 3  # these are held back on purpose
+_GENTLE_EPISODES = 3  # in these the trust region is still small
 
 
 class Pilot:
@@ -32,7 +34,7 @@ class Pilot:
         self._limited = bool(task.rate_limits) or bool(np.isfinite(task.input_bounds).any())
         self._fenced = bool(np.isfinite(task.state_bounds).any())
         self._planner: Planner | None = None
-        self._shield: Shield | None = None
+        self._filter: EpisodeFilter | None = None
         self._sent: list[Array] = []
         self._unrecorded: Array | None = None  # the last step's state, until the planner has it
         self.step = 0
@@ -48,17 +50,18 @@ class Pilot:
         self._planner = None
         self.follow(history)
         pending = pending_inputs(task, self._delay, history)
-        self._shield = Shield(model, self._sent, rng) if self._fenced else None
-        amplitude = self._shield.amplitude if self._shield else 1.0
-        self._allowed = _ROUNDING * task.budget * amplitude**2
+        self._allowed, self._finished = _ROUNDING * task.budget, False
+        if self._fenced:
+            constraints = Constraints(task, model.reach, model.input_reach)
+            self._filter = EpisodeFilter(task, model.dynamics, constraints, self._sent, rng)
 
         aim = self._explorer.aim(model, rng)
         if isinstance(aim, Aim):
-            walls = self._shield.walls() if self._shield else None
-            self._planner = Planner(model, aim, pending, walls, rng)
+            soft = self._filter.soft_constraints if self._filter else None
+            self._planner = Planner(model, aim, pending, soft, rng)
             self._planner.prepare(task.start_state, self._allowed)
         else:
-            self._script = amplitude * aim
+            self._script = aim
 
     def follow(self, history: ArrayLike | None) -> None:
         """Before the first step, correct the `history` that `begin` was given."""
@@ -71,9 +74,9 @@ class Pilot:
     @property
     def hindrance(self) -> str | None:
         """Why the limits have held this episode's exploration back so far, if they have."""
-        if self._shield is None or self.energy >= self._allowed * self.step / self.task.horizon / 2:
+        if self._filter is None or self.energy >= self._allowed * self.step / self.task.horizon / 2:
             return None
-        return f"Exploration is held back: {self._shield.hindrance()}."
+        return f"Exploration is held back: {self._filter.hindrance()}."
 
     def planned_inputs(self) -> Array:
         """The last input sent, then those that the rest of the episode is meant to have."""
@@ -91,16 +94,8 @@ class Pilot:
         u = self._affordable(task.trim_input + task.input_scale * wanted, left)
         # After a recovery, even easing off as fast as the rate limits allow may be unaffordable.
         recovering = bool(task.rate_limits) and self._commitment(u) > left
-        if self._shield is not None:
-            spare = _ROUNDING * task.budget - self._spent()
-            u, recovering = self._shield.choose(
-                x,
-                self.step,
-                self._sent,
-                u,
-                affordable=lambda option: self._commitment(option) <= spare,
-                worn_out=left < _LAST_SHARE * self._allowed,
-            )
+        if self._filter is not None:
+            u, recovering = self._filtered(self._filter, x, u, left)
         self._commit(x, u, recovering)
         return u.copy()
 
@@ -121,6 +116,23 @@ class Pilot:
         self._sent.pop()
         self.step -= 1
         self._commit(self._unrecorded, np.array(u, dtype=np.float64), self.recovering)
+
+    def _filtered(
+        self, safety: EpisodeFilter, x: Array, wanted: Array, left: float
+    ) -> tuple[Array, bool]:
+        """The safe and affordable input nearest to `wanted`, and whether it counts as recovery."""
+        task = self.task
+        if not self._finished:
+            u, mode = safety(x, self.step, self._sent, wanted)
+            if mode is not Mode.BACKUP and self._commitment(u) <= left:
+                return u, False
+            self._finished = mode is not Mode.PROBE and left < _LAST_SHARE * self._allowed
+        backup = safety.backup(x, self.step, self._sent[-1])
+        # A backup that outspends the budget must still be dithered, or no model is ever found.
+        if not self._finished and mode is Mode.PROBE:
+            slight = task.energy(u - backup + task.trim_input) < task.energy(backup)
+            return u if slight else backup, True
+        return backup, True
 
     def _spent(self) -> float:
         """Exploration makes way for recovery's energy, so that the sum seldom passes the budget."""

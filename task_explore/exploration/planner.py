@@ -145,7 +145,7 @@ def _problem(
     task, compiled = model.task, kernels(model.task)
     n_x, n_phi = len(task.states), len(task.features)
     endless = np.full(n_x, np.inf)
-    low, high, size, box = (*(constraints or (-endless, endless, endless)), task.input_bounds)[:4]
+    low, high, size, box = constraints or (-endless, endless, endless, task.input_bounds)
     inputs = np.vstack(
         [
             task.trim_input,

@@ -18,7 +18,7 @@ from task_explore.runtime.node_monitor import checksum
 from task_explore.runtime.processes import ANSWER_PRIORITY
 from task_explore.runtime.saved import checked_candidate, read_saved, saved_task
 from task_explore.runtime.serving import Candidate, Serving, is_endless
-from task_explore.runtime.supervision import EXPLORE, IDLE, PAUSED, RESET, STOPPED
+from task_explore.runtime.supervision import EXPLORE, IDLE, PAUSED, RELEASED, RESET, STOPPED
 from task_explore.runtime.vectors import RequestCodec, get_stamp, read_named, write_named
 from task_explore.task.task import load_task
 
@@ -68,7 +68,7 @@ class Controller(GraphNode):
         self._report()
 
     def _on_state(self, message: Any) -> None:
-        serve = message.header.frame_id not in (IDLE, RESET, EXPLORE, PAUSED, STOPPED)
+        serve = message.header.frame_id not in (IDLE, RESET, EXPLORE, PAUSED, STOPPED, RELEASED)
         if not serve and self._scene is None:
             return
         try:

@@ -12,7 +12,6 @@ from task_explore.model import Model
 from task_explore.records import Array
 from task_explore.runtime.options import Options
 from task_explore.runtime.vectors import Request
-from task_explore.safety.validation import Policy
 from task_explore.task.task import Task
 
 PROBATION = 2  # horizons of good service that make a policy the last good one
@@ -29,7 +28,7 @@ class Candidate:
     """A policy that has passed its check. A model-free one has no model."""
 
     name: str
-    policy: Policy
+    policy: Callable[..., Array]
     alarm: float
     model: Model | None = None
     good_steps: int = 0

@@ -10,9 +10,11 @@ from task_explore.task.task import Task
 
 _EXTREMES = 64  # steps that judge each side of each input: those that asked for most
 _LEVELS = np.linspace(0, 1, 21)[:, None]  # of the largest input sent
+_LAGS = 6  # steps beyond the delay, at which an effect is looked for
 _CHI_SQUARE = 4.0  # two standard deviations
 
 
+@np.errstate(all="ignore")
 def input_reach(task: Task, dynamics: Dynamics, episodes: Sequence[Episode]) -> Array | None:
     """(2, 2, n_u): the lowest and highest inputs that were sent, then those that were delivered.
 
@@ -23,25 +25,56 @@ def input_reach(task: Task, dynamics: Dynamics, episodes: Sequence[Episode]) -> 
     if not (episodes and np.isfinite(task.state_bounds).any()):
         return None
     states, inputs, following = (np.concatenate(part) for part in zip(*episodes, strict=True))
-    late = dynamics.delay
-    table = states[late:], inputs[: max(len(inputs) - late, 0)], following[late:]
-    whole = is_number(np.hstack(table)).all(axis=1)
+    acting = _lagged(inputs, dynamics.delay)
+    whole = is_number(np.hstack([states, acting, following])).all(axis=1)
     if not whole.any():
         return None
-    x, u, following = (part[whole] for part in table)
+    x, u, following = states[whole], acting[whole], following[whole]
     variance = dynamics.noise.diagonal() + 2 * dynamics.sensor_noise + 1e-300
     reach = np.tile(task.trim_input, (2, 2, 1))
     for i, trim in enumerate(task.trim_input):
+        without = predict(task, dynamics, x, np.where(np.arange(u.shape[1]) == i, trim, u))
+        effect = predict(task, dynamics, x, u) - without
+        row = np.argmax(np.square(effect).sum(axis=0) / variance)
+        # Where the effect depends on the state, as a steering angle's does, keep that part.
+        slope = np.nan_to_num(effect[:, row] / (u[:, i] - trim), posinf=0.0, neginf=0.0)
+        lags = range(min(dynamics.delay + _LAGS, len(x) // 4) + 1)
+        pushes = [slope * np.nan_to_num(_lagged(inputs[:, i], lag)[whole] - trim) for lag in lags]
+        acts = _sign_holds(np.transpose(pushes), x, (following - without)[:, row])
         for side, sign in enumerate((-1, 1)):
             asked = np.maximum(sign * (u[:, i] - trim), 0.0)
-            rows = np.argsort(asked)[-_EXTREMES:]
-            levels = _LEVELS * asked.max()
-            clipped = np.tile(u[rows], (len(levels), 1, 1))
+            rows, levels = np.argsort(asked)[-_EXTREMES:], _LEVELS * asked.max()
+            at, clipped = (np.tile(part[rows], (len(levels), 1, 1)) for part in (x, u))
             clipped[..., i] -= sign * np.maximum(asked[rows] - levels, 0.0)
-            with np.errstate(all="ignore"):
-                at = np.tile(x[rows], (len(levels), 1, 1))
-                errors = following[rows] - predict(task, dynamics, at, clipped)
-                misfit = (errors**2 / variance).sum(axis=(1, 2))
-            earliest = np.argmax(misfit <= misfit.min() + _CHI_SQUARE)
+            errors = following[rows] - predict(task, dynamics, at, clipped)
+            misfit = (errors**2 / variance).sum(axis=(1, 2))
+            earliest = np.argmax(misfit <= misfit.min() + _CHI_SQUARE) if acts else 0
             reach[:, side, i] += sign * levels[[-1, earliest], 0]
     return reach
+
+
+def _lagged(values: Array, lag: int) -> Array:
+    return np.concatenate([np.full((lag, *values.shape[1:]), np.nan), values])[: len(values)]
+
+
+def _sign_holds(pushes: Array, states: Array, response: Array) -> bool:
+    """Whether the strongest lag of an impulse response is significant, and has the model's sign.
+
+    With noisy sensors and a delay that it has missed, a fit is often sure of the wrong sign.
+    `pushes` (steps, lags) are the model's effects of the input sent so many steps before.
+    """
+    table = np.column_stack([pushes, states, np.ones(len(states))])
+    freedom = len(table) - table.shape[1]
+    if freedom < 2 or not (is_number(table).all() and is_number(response).all()):
+        return False
+    table /= np.linalg.norm(table, axis=0) + 1e-300
+    inverse = np.linalg.pinv(table.T @ table, hermitian=True)
+    weights = inverse @ (table.T @ response)
+    variance = np.square(response - table @ weights).sum() / freedom
+    scores = np.nan_to_num(weights / np.sqrt(variance * inverse.diagonal()))[: pushes.shape[1]]
+    return bool(scores.max() > max(significance(freedom), -scores.min()))
+
+
+def significance(freedom: int) -> float:
+    """Standard errors that establish an effect: 3, and more on few degrees of freedom."""
+    return 3 + 12 / max(freedom, 1)

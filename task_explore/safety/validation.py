@@ -1,86 +1,100 @@
-"""The check of a policy before it is served: rollouts on the models that the data allow."""
+"""Policy validation: Monte Carlo rollouts of a policy on models drawn from the posterior."""
 
 import math
-from collections import deque
-from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from task_explore.model import Model
-from task_explore.models.dynamics import covariance_root, draw
+from task_explore.control.policy import Policy
+from task_explore.models.dynamics import draw, next_state
+from task_explore.models.rollout import FARTHEST, Trajectory, antithetic_noise, rollout, step_costs
 from task_explore.records import Array
+from task_explore.safety.constraints import Constraints
+from task_explore.safety.policy import FilteredPolicy
 from task_explore.task.robot import ResetSpec
-
-Policy = Callable[..., Array]
+from task_explore.task.task import Goal
 
 ROLLOUTS = 40
 HORIZONS = 4  # of a policy that serves without end
-MOST_DIVERGING, MOST_BREACHING = 0.1, 0.5  # shares of the rollouts
+MOST_DIVERGING = 0.1  # share of the rollouts
 ALARM = 4.0  # times the cost that rollouts reach, counted from their lowest
 
 
-class Verdict(NamedTuple):
+class Validation(NamedTuple):
     """No objection means fit to serve. A step cost above `alarm` is then not expected."""
 
     objection: str = ""
     alarm: float = math.inf
 
 
-def vet(model: Model, start: Array, goal: Mapping[str, float] | None, endless: bool) -> Verdict:
-    """Judge the model's policy from about `start`."""
-    task = model.task
-    if not model.stabilising:
-        return Verdict("the model has no stabilising policy")
+def validate(
+    policy: Policy | FilteredPolicy, start: Array, goal: Goal, endless: bool
+) -> Validation:
+    """From about `start`, the plain law must settle inside the limits, and the policy keep them."""
+    task, (low, high) = policy.task, policy.task.state_bounds
+    law = policy.law if isinstance(policy, FilteredPolicy) else policy
+    path, costs = _rollouts(law, start, goal, endless)
+    late = max(len(costs) // 4, 1)
+    sound = np.isfinite(costs).all(axis=0) & (path.states < FARTHEST).all(axis=(0, 2))
+    lowest = costs[:, sound].min(initial=math.inf)
     with np.errstate(all="ignore"):
-        states, costs = _rollouts(model, start, goal, endless)
-        sound = np.isfinite(costs).all(axis=0)
-        lowest = costs[:, sound].min(initial=math.inf)
         early = costs[: len(costs) // 2 + 1].max(axis=0) - lowest
-        late = costs[-max(len(costs) // 4, 1) :].mean(axis=0) - lowest
-        diverging = ~sound | (endless & (late > 10 * early))
+        diverging = ~sound | (endless & (costs[-late:].mean(axis=0) - lowest > 10 * early))
     if diverging.mean() > MOST_DIVERGING:
-        return Verdict(
+        return Validation(
             f"it is unstable on {diverging.mean():.0%} of the models that fit the data: "
             "explore for more episodes"
         )
-    low, high = task.state_bounds
-    breaching = ((states < low) | (states > high)).any(axis=0).mean(axis=0)
-    if breaching.max() > MOST_BREACHING:
-        name = task.states[int(breaching.argmax())]
-        return Verdict(
-            f"it would take {name} outside its limits: weigh it more, or set a nearer goal"
+    ends = np.median(path.states[-late:], axis=(0, 1))
+    for name in np.compress((ends < low) | (ends > high), task.states):
+        return Validation(
+            f"it would take {name} outside its limits for good: weigh it more, or set a nearer goal"
+        )
+    firmer = "give a firmer `fallback`, or widen the limits"
+    if isinstance(policy, FilteredPolicy):
+        path, costs = _rollouts(policy, start, goal, endless)
+        if policy.blocked(np.median(path.states[-1], axis=0)):
+            return Validation(
+                "the model cannot show that the limits can be kept, so the safety filter holds it "
+                f"back: explore for more episodes, check `features`, {firmer}"
+            )
+    outside = ((path.states[1:] < low) | (path.states[1:] > high)).any(axis=0)
+    if outside.any():
+        return Validation(
+            f"it would take {task.states[outside.sum(axis=0).argmax()]} outside its limits in "
+            f"{outside.any(axis=1).mean():.0%} of rollouts, in spite of the safety filter: explore "
+            f"for more episodes, {firmer}"
         )
     peak = np.quantile(costs[:, ~diverging].max(axis=0), 0.9)
-    return Verdict(alarm=float(lowest + ALARM * (peak - lowest)))
+    return Validation(alarm=float(lowest + ALARM * (peak - lowest)))
 
 
 def _rollouts(
-    model: Model, start: Array, goal: Mapping[str, float] | None, endless: bool
-) -> tuple[Array, Array]:
-    """States (steps, ROLLOUTS, n_x) and step costs (steps, ROLLOUTS); NaN after an overflow."""
-    task, dynamics, policy = model.task, model.dynamics, model.policy()
-    rng = np.random.default_rng(0)
-    matrices = task.basis_matrix(draw(dynamics, rng, ROLLOUTS))
-    noise = covariance_root(dynamics.noise)
-    # Even a quiet robot that starts at its goal is somewhat off it.
+    policy: Policy | FilteredPolicy, start: Array, goal: Goal, endless: bool
+) -> tuple[Trajectory, Array]:
+    """With their step costs (steps, ROLLOUTS). Every call draws the same models and noise."""
+    task, dynamics = policy.task, policy.dynamics
+    rng, steps = np.random.default_rng(0), task.horizon * (HORIZONS if endless else 1)
+    # Even a quiet robot that starts at its goal is somewhat off it; less so next to a limit.
     spread = np.array((task.robot.reset if task.robot else ResetSpec()).tolerances(task.states))
-    spread = np.where(np.isfinite(spread), spread, 0.0)
-    x = np.clip(start + spread * rng.uniform(-1, 1, (ROLLOUTS, len(start))), *task.state_bounds)
-    u = np.tile(task.trim_input, (ROLLOUTS, 1))
-    under_way = deque([u] * dynamics.delay)
-    states, costs, lost = [], [], np.zeros(ROLLOUTS, dtype=bool)
-    for step in range(task.horizon * (HORIZONS if endless else 1)):
-        lost |= ~(np.abs(x) < 1e30).all(axis=1)
-        x[lost] = start
-        history = list(under_way)
-        wanted = policy(x, None if endless else step, goal, time=step * task.dt, history=history)
-        u = task.limit_input(wanted, u)
-        states.append(x)
-        costs.append(np.where(lost, np.nan, task.step_cost(x, u, step * task.dt, goal)))
-        under_way.append(u)
-        acting = under_way.popleft()
-        basis = [task.phi(x, acting), *([task.known_next(x, acting)] if task.known else [])]
-        x = np.einsum("rij,rj->ri", matrices, np.hstack(basis))
-        x += rng.standard_normal(x.shape) @ noise.T
-    return np.array(states), np.array(costs)
+    constraints = Constraints(task, None, None)
+    spread = np.minimum(np.nan_to_num(spread, posinf=0.0), constraints.size / 4)
+    spread *= max(1 - constraints.closeness(start).max(), 0.0) ** 2
+
+    def law(x: Array, step: int, sent: list[Array]) -> Array:
+        recent = sent[-1 - dynamics.delay :]
+        return policy(x, None if endless else step, goal, time=step * task.dt, history=recent)
+
+    path = rollout(
+        task,
+        partial(next_state, task, draw(dynamics, rng, ROLLOUTS)),
+        start + spread * rng.uniform(-1, 1, (ROLLOUTS, len(start))),
+        law,
+        steps,
+        delay=dynamics.delay,
+        noise=antithetic_noise(dynamics.noise, rng, steps, ROLLOUTS // 2),
+        sensor_noise=antithetic_noise(np.diag(dynamics.sensor_noise), rng, steps, ROLLOUTS // 2),
+    )
+    with np.errstate(all="ignore"):
+        return path, step_costs(task, path, task.context(0.0, goal)[1:])

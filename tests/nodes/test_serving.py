@@ -7,9 +7,8 @@ import pytest
 
 from task_explore.errors import TaskExploreError
 from task_explore.runtime.saved import checked_candidate
-from task_explore.runtime.serving import Serving
+from task_explore.runtime.serving import Candidate, Serving
 from task_explore.runtime.vectors import Request
-from task_explore.safety.validation import vet
 
 
 def changed(model, **dynamics):
@@ -27,6 +26,9 @@ class Loop:
     def offer(self, model, name):
         self.serving.offer(checked_candidate(model.to_json(), name, self.serving, robot=True))
 
+    def offer_unchecked(self, model, name, alarm):
+        self.serving.offer(Candidate(name, model.law(), alarm, model))
+
     def run(self, steps):
         for _ in range(steps):
             u = self.serving.act(Request("serve", self.x))
@@ -40,17 +42,19 @@ class Loop:
 
 @pytest.fixture
 def reversed_model(puck_model):
-    """Sure of itself, and wrong about the sign of the force: it passes its own check."""
+    """Sure of itself, and wrong about the sign of the force."""
     return changed(puck_model, matrix=puck_model.matrix * [1, 1, -1, -1])
 
 
-def test_the_check_passes_a_good_policy_and_names_what_is_wrong_with_others(puck_model):
-    start = puck_model.task.start_state
-    assert vet(puck_model, start, {"gx": 1.0}, True).objection == ""
-    assert "take y outside" in vet(puck_model, start, {"gy": 3.0}, True).objection
+def test_the_check_passes_a_good_policy_and_names_what_is_wrong_with_others(
+    puck_model, reversed_model
+):
+    assert puck_model.validate(goal={"gx": 1.0}).objection == ""
+    assert "take y outside" in puck_model.validate(goal={"gy": 3.0}).objection
     unsure = changed(puck_model, covariance=np.tile(0.05 * np.eye(4), (2, 1, 1)))
-    assert "unstable on" in vet(unsure, start, None, True).objection
-    assert "no stabilising" in vet(replace(puck_model, stabilising=False), start, None, True)[0]
+    assert "unstable on" in unsure.validate().objection
+    assert "`fallback`" in reversed_model.validate().objection
+    assert "no stabilising" in replace(puck_model, stabilising=False).validate().objection
 
 
 def test_a_good_policy_is_kept_through_noise_and_a_push(puck_model):
@@ -66,7 +70,7 @@ def test_the_last_good_policy_returns_when_a_new_one_misbehaves(puck_model, reve
     loop = Loop(puck_model)
     loop.offer(puck_model, "good")
     loop.run(50)
-    loop.offer(reversed_model, "bad")
+    loop.offer_unchecked(reversed_model, "bad", puck_model.validate().alarm)
     assert loop.run(200)
     assert len(loop.news) == 1
     assert loop.news[0].startswith("dropped the policy of bad")
@@ -75,9 +79,11 @@ def test_the_last_good_policy_returns_when_a_new_one_misbehaves(puck_model, reve
     assert np.abs(loop.x).max() < 0.05
 
 
-def test_a_policy_that_misbehaves_with_none_before_it_gives_no_more_inputs(reversed_model):
+def test_a_policy_that_misbehaves_with_none_before_it_gives_no_more_inputs(
+    puck_model, reversed_model
+):
     loop = Loop(reversed_model)
-    loop.offer(reversed_model, "bad")
+    loop.offer_unchecked(reversed_model, "bad", puck_model.validate().alarm)
     assert not loop.run(100)
     assert loop.news[0].endswith("no other is left")
 

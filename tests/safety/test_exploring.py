@@ -10,7 +10,7 @@ from task_explore.exploration.explorers import EXPLORERS
 from task_explore.exploration.pilot import limit_notes
 from task_explore.learner import Learner
 from task_explore.model import design_value
-from task_explore.safety.risk import look_ahead
+from task_explore.safety.prediction import violation
 from task_explore.task.task import parse_task
 
 # The fallback's gains are goal values, so that every variant shares the compiled kernels.
@@ -170,4 +170,4 @@ def test_a_model_that_overflows_gives_finite_inputs(fallback):
 
 def test_nothing_is_left_to_compile_in_the_middle_of_an_episode():
     run(fallback=None, episodes=2, late=1)
-    assert len(look_ahead.signatures) == 1
+    assert len(violation.signatures) == 1

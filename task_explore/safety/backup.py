@@ -1,0 +1,77 @@
+"""The backup LQR, for a task that has no `fallback`."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from task_explore.control.lqr import regulator
+from task_explore.models.dynamics import Dynamics, linearise, predict
+from task_explore.records import Array
+from task_explore.safety.authority import significance
+from task_explore.safety.constraints import Constraints
+from task_explore.task.task import Task
+
+# Of the budget's amplitude. The weaker ones suit delays, rate limits and rough models.
+_EFFORTS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.0003)
+_GAIN_MARGIN = 1.5
+
+
+def backup_gains(
+    task: Task, dynamics: Dynamics, constraints: Constraints, gently: bool
+) -> Iterator[Array]:
+    """Laws u = trim + gain @ (x, 1), the firmest first: LQR to the middle of the limits.
+
+    `gently` suits a rough model: the weakest come first, and they stay near the start.
+    """
+    n_x, start, size = len(task.states), task.start_state, constraints.size
+    spans = np.where(constraints.limited, size / 4, 3 * np.ptp(constraints.reach, axis=0))
+    effort = [2 * constraints.amplitude, np.ptp(task.input_bounds, axis=0), 2 * task.max_change]
+    sizes = np.concatenate([spans, np.min(effort, axis=0)])
+    sizes = np.where(sizes > 0, sizes, 1.0)
+    with np.errstate(all="ignore"):
+        slopes = _significant_slopes(task, dynamics)
+        if constraints.input_reach is not None and not task.nominal:
+            slopes[:, n_x:] *= np.ptp(constraints.input_reach[1], axis=0) > 0
+        following = predict(task, dynamics, start, task.trim_input)
+    if not (np.isfinite(slopes).all() and np.isfinite(following).all() and slopes[:, n_x:].any()):
+        return
+    # In deviations from (home, trim) over `sizes`: the cost has no linear term and no units.
+    middle = constraints.middle
+    home = np.clip(start, middle - size / 2, middle + size / 2) if gently else middle
+    drift = following - home + slopes[:, :n_x] @ (home - start)
+    rows = np.insert(slopes * sizes, n_x, drift, axis=1) / sizes[:n_x, None]
+    transition = np.vstack([rows, np.eye(1, len(sizes) + 1, n_x)])
+    # Sensor noise passes for damping in a fit, so the design counts on none.
+    own = task.learned_rows, task.learned_rows
+    transition[own] = np.maximum(transition[own], 1.0)
+    for share in _EFFORTS[:: -1 if gently else 1]:
+        weights = np.diag(np.where(np.arange(len(sizes)) < n_x, 1.0, share**-2))
+        gain = regulator(transition, weights, np.zeros(len(sizes))).gain
+        free, feedback = rows[:, :n_x], rows[:, n_x + 1 :] @ gain[:, :n_x]
+        # This LQR ignores the delay. With it, and with more gain, the loop must not ring up.
+        delayed = _spectral_radius(free, _GAIN_MARGIN * feedback, dynamics.delay)
+        if delayed <= max(_spectral_radius(free, feedback, 0), 1) + 1e-4:
+            gain *= np.outer(sizes[n_x:], np.append(1 / sizes[:n_x], 1.0))
+            gain[:, -1] -= gain[:, :-1] @ home
+            yield gain
+
+
+def _significant_slopes(task: Task, dynamics: Dynamics) -> Array:
+    """The Jacobian (n_x, n_x + n_u) at the start, without effects whose sign is still in doubt."""
+    point, rows = (task.start_state, task.trim_input), task.learned_rows
+    slopes = linearise(task, dynamics.matrix, *point)
+    features = np.nan_to_num(task.feature_map.jacobian(*point), posinf=0.0, neginf=0.0)
+    errors = np.sqrt(np.einsum("jz,ijk,kz->iz", features, dynamics.covariance, features))
+    needed = 1.0 if task.nominal else significance(dynamics.transitions - len(task.features))
+    still = np.eye(*slopes.shape)[rows]
+    slopes[rows] = np.where(np.abs(slopes[rows] - still) < needed * errors, still, slopes[rows])
+    return slopes
+
+
+def _spectral_radius(free: Array, feedback: Array, delay: int) -> float:
+    """Of x[t + 1] = free x[t] + feedback x[t - delay]."""
+    n = len(free)
+    companion = np.eye(n * (delay + 1), k=-n)
+    companion[:n, :n] = free
+    companion[:n, -n:] += feedback
+    return float(np.abs(np.linalg.eigvals(companion)).max())

@@ -1,0 +1,134 @@
+"""The safety filter through one episode of exploration, when there may be no model to trust."""
+
+from collections import Counter
+
+import numpy as np
+
+from task_explore.errors import DataError
+from task_explore.estimation.estimator import Estimator
+from task_explore.models.dynamics import Dynamics
+from task_explore.records import Array, Episode
+from task_explore.safety.authority import input_reach
+from task_explore.safety.constraints import MARGIN, Constraints, hull
+from task_explore.safety.dither import Dither
+from task_explore.safety.filter import Mode, SafetyFilter
+from task_explore.safety.monitor import ResidualMonitor
+from task_explore.task.task import Task
+
+_LEAST_FREEDOM = 10  # transitions beyond the features, before a model counts
+
+
+class EpisodeFilter:
+    """Filters where the model shows that the backup law keeps the limits, and probes elsewhere.
+
+    A nominal or a prior model has not met this robot, so its constraints have no `input_reach`.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        dynamics: Dynamics,
+        constraints: Constraints,
+        sent: list[Array],
+        rng: np.random.Generator,
+    ) -> None:
+        self._task, self._constraints, self._rng = task, constraints, rng
+        tried = constraints.input_reach is not None
+        self._prior = dynamics if tried else None
+        self._informed = tried and dynamics.transitions >= len(task.features) + _LEAST_FREEDOM
+        self._informed &= constraints.steerable()
+        rough = None if self._informed else np.zeros((len(task.inputs), len(task.states) + 1))
+        self._filter = SafetyFilter(task, dynamics, constraints, task.start_state, sent, rng, rough)
+        self._monitor = ResidualMonitor(task, dynamics)
+        self._dither = Dither(task, constraints, dynamics, rng)
+        noise = 4 * np.sqrt(dynamics.noise.diagonal() + dynamics.sensor_noise)
+        self.soft_constraints = constraints.soft(noise)
+        self._states = np.full((task.horizon, len(task.states)), np.nan)
+        self._least_steps = 3 if task.nominal or tried else len(task.features) + 4
+        self._next_fit = 0
+        self._modes: Counter[Mode] = Counter()
+        self._at_risk = np.zeros(len(task.states))
+
+    def __call__(self, x: Array, step: int, sent: list[Array], wanted: Array) -> tuple[Array, Mode]:
+        """The input to send in place of `wanted`, and its mode."""
+        task, time = self._task, step * self._task.dt
+        self._states[step] = x
+        if step:
+            self._monitor.observe(self._states[step - 1], sent[-1 - self._filter.dynamics.delay], x)
+            self._filter.models.disturbance[:] = self._monitor.disturbance
+        lacking = not self._informed or self._filter.helpless
+        due = self._monitor.refuted or (lacking and step >= self._next_fit)
+        if due and not task.fallback and step >= self._least_steps:
+            self._refit(step, sent)
+            self._next_fit = step + 2 + step // 3
+        violation, trusted = np.inf, self._informed and not self._monitor.refuted
+        if trusted:
+            low, high = self.soft_constraints.inputs
+            wanted = task.limit_input(np.minimum(np.maximum(wanted, low), high), sent[-1])
+            u, mode, violation = self._filter(x, time, sent, wanted)
+            if mode is not Mode.PASS:
+                self._at_risk[self._filter.by_state.argmax()] += 1
+        if not trusted or (violation and mode is not Mode.PASS):
+            u, mode = self._probe(x, time, sent, violation), Mode.PROBE
+        elif not violation:
+            self._dither.restart()
+        self._modes[mode] += 1
+        return u, mode
+
+    def backup(self, x: Array, step: int, previous: Array) -> Array:
+        """The backup law's input."""
+        return self._filter.backup(x, step * self._task.dt, previous)
+
+    def _probe(self, x: Array, time: float, sent: list[Array], violation: float) -> Array:
+        backup = self._filter.backup(x, time, sent[-1])
+        offset = self._dither.offset(x, self._filter.helpless)
+        u = self._task.limit_input(backup + offset, sent[-1])
+        # Even a rough model can tell when a dither is far too strong.
+        most = 2 * violation + MARGIN**2
+        if self._informed and self._filter.violation(x, time, sent, u, most) > most:
+            u, _ = self._filter.blend(x, time, sent, backup, u, most)
+        self._dither.record(u - backup)
+        return u
+
+    def _refit(self, step: int, sent: list[Array]) -> None:
+        """With no fallback, only a model can stop a drift: it is needed before the episode ends."""
+        task, states, before = self._task, self._states[: step + 1], self._constraints
+        episode = Episode(states[:-1], np.array(sent[-step:]), states[1:])
+        estimator = Estimator(task, "least_squares", prior=self._prior, robust=False)
+        try:
+            estimator.add(episode)
+        except DataError:  # the features are undefined there; the episode's end will say so
+            return
+        dynamics = estimator.fit()
+        inputs = input_reach(task, dynamics, [episode])
+        if inputs is not None and before.input_reach is not None:
+            inputs = np.array(list(map(hull, inputs, before.input_reach)))
+        known = Constraints(task, hull(before.reach, states), inputs)
+        self._filter = SafetyFilter(
+            task, dynamics, known, states[-1], sent, self._rng, self._filter.models.gain
+        )
+        self._monitor = ResidualMonitor(task, dynamics)
+
+    def hindrance(self) -> str:
+        """What most keeps exploration small, and the remedy."""
+        task = self._task
+        backup = "`fallback`" if task.fallback else "the best controller found"
+        firmer = "make `fallback` firmer" if task.fallback else "give a `fallback`"
+        closeness = np.fmax.reduce(self._constraints.closeness(self._states), initial=0.0)
+        name = task.states[np.argmax(self._at_risk + closeness)]
+        if not self._informed:
+            return "there are too few data to trust a model yet: explore for longer"
+        if self._modes[Mode.PROBE] > self._modes.total() / 2:
+            return (
+                f"the model cannot show that {backup} keeps '{name}' inside its limits: explore "
+                f"for longer, {firmer}, widen the limits, or check `features`"
+            )
+        if self._at_risk.any() or closeness.max() > 0.5:
+            return (
+                f"with more of the budget, {backup} could not keep '{name}' inside its limits: "
+                f"lower `power`, {firmer}, or widen the limits"
+            )
+        return (
+            "inputs large enough to spend `power` are untried, or beyond `limits` or "
+            "`rate_limits`: explore for longer, or lower it"
+        )
