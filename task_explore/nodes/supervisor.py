@@ -130,7 +130,8 @@ class Supervisor(GraphNode):
         if self._lockstep:
             return self.stop()
         if self._machine.phase in SILENT:
-            if objection := self._link.objection():
+            # The safe command may be a place to hover at, which would launch a landed drone.
+            if objection := self._link.objection() or self._states.misplacement():
                 return objection
             self._machine.stand_by()
         self._machine.halt(PAUSED, "asked to pause")
@@ -147,6 +148,7 @@ class Supervisor(GraphNode):
         if self._lockstep:
             return self.stop()
         self._machine.release()
+        self._link.release()
         return ""
 
     def serve(self) -> str:
@@ -315,10 +317,12 @@ class Supervisor(GraphNode):
 
     def _objection(self) -> str:
         machine, lack = self._machine, self._link.without_control()
+        driven = machine.phase in DRIVING and not machine.by_hand
         return (
             self._nodes.objection()
             or self._link.objection()
-            or self._states.objection(self._now(), machine.phase in DRIVING and not machine.by_hand)
+            or self._states.objection(self._now())
+            or ("" if driven else self._states.misplacement())
             or (machine.monitor.frozen if self.options.robot else "")
             or (lack and f"we do not have control: {lack}. Call pause, then hand the robot over")
         )
@@ -337,6 +341,7 @@ class Supervisor(GraphNode):
             for _ in range(0 if machine.phase in SILENT else 3):  # the robot may listen best-effort
                 time.sleep(min(self._task.dt, 0.05))
                 self.command(machine.safe_input, safe=True)
+            self._link.release()
         if "recorder" in self.options.nodes.split() and self.options.out:
             self._rescue()
         self._diagnostics.close()
@@ -349,7 +354,7 @@ class Supervisor(GraphNode):
             from task_explore.runtime.results import BAG
 
             with suppress(OSError):
-                rescue(Path(self.options.out, BAG), self._task, unrecorded, f"/{topics.HOME}")
+                rescue(Path(self.options.out, BAG), self._task, unrecorded, self.get_namespace())
 
 
 def main() -> None:

@@ -62,8 +62,12 @@ class LockStepSource:
         tick, self._tick = self._tick, None
         return tick
 
-    def objection(self, now: float, driving: bool) -> str:
+    def objection(self, now: float) -> str:
         """Nothing: the first state waits for the supervisor."""
+        return ""
+
+    def misplacement(self) -> str:
+        """Nothing: a simulation begins at the start."""
         return ""
 
     def put_back(self) -> None:
@@ -100,7 +104,7 @@ class LiveSource:
             # No news, as when another driver's joints share the topic.
             self._unreadable = str(error)
             return ""
-        self.frame = self.frame or getattr(getattr(message, "header", None), "frame_id", "")
+        self.frame = self.frame or binding.frame(message)
         jump = topic.hear(now, None if stamp is None else stamp / 1e9, values)
         if not steady:
             return f"the robot's estimate on {binding.topic} jumped"
@@ -111,11 +115,14 @@ class LiveSource:
             )
         return topic.slowed
 
-    def objection(self, now: float, driving: bool) -> str:
+    def objection(self, now: float) -> str:
         """Why the robot should not be started, if it should not."""
-        if objection := self._clock.objection(now):
-            return self._unreadable or objection
-        if driving or not self._task.robot:
+        objection = self._clock.objection(now)
+        return objection and (self._unreadable or objection)
+
+    def misplacement(self) -> str:
+        """Which limit the robot is known to be outside, if any."""
+        if not self._task.robot:
             return ""
         # The fallback would drive a robot home from anywhere, even from another frame's zero.
         taken = np.isin(self._task.states, [] if self.origin else self._task.robot.origin)

@@ -6,7 +6,7 @@
 import numpy as np
 
 from task_explore.records import Array
-from task_explore.runtime.monitor.scales import Mask, MeanSquare, Scales, Step, dead_band
+from task_explore.runtime.monitor.scales import MeanSquare, Scales, Step, dead_band
 from task_explore.task.task import Task
 
 SIGMAS = 5.0
@@ -23,8 +23,9 @@ def shrunk(values: Array, by: Array) -> Array:
 class FrozenReading:
     """A state repeats exactly, and that is not what a robot at rest on an encoder would give.
 
-    Three things tell: the sensor's own noise never repeats; the equations owe a movement of more
-    than the resolution; or the state is a rate, and the states that follow from it disagree.
+    Any state is frozen if its sensor's noise never repeats, or if the equations owe it a movement
+    of more than the resolution. A rate, which is a learned state that a `known` equation uses, is
+    frozen too if that equation's state belies it, or if it stops dead while every input varies.
     """
 
     def __init__(self, task: Task, scales: Scales, holds: Array) -> None:
@@ -33,7 +34,8 @@ class FrozenReading:
         self._uses = np.zeros((n_x, n_x), bool)  # [i, j]: the `known` equation of i uses j
         self._uses[task.known_rows] = task.known_next.uses[:, :n_x]
         self._rates = self._uses.any(axis=0) & ~scales.known
-        self._repeats, self._owed = np.zeros((2, n_x))
+        self._repeats, self._owed, self._last_change, self._driven = np.zeros((4, n_x))
+        self._sent: Array | None = None
         self._unexplained = np.zeros((n_x, n_x))  # [i, j]: the error in i while j has repeated
         self.doubt = 0
 
@@ -45,6 +47,10 @@ class FrozenReading:
         self._unexplained *= stuck * (1 - 1 / WINDOW)
         lately = (repeats <= WINDOW) & (self._scales.innovation.value > 0)
         self.doubt = int(repeats[lately | (self._owed != 0)].max(initial=0))
+        self._last_change = np.where(stuck, self._last_change, np.abs(step.change))
+        before, self._sent = self._sent, step.sent
+        varied = before is not None and step.sent is not None and (before != step.sent).all()
+        self._driven = (self._driven + 1) * stuck * varied
         if not stuck.any():
             return ""
         scales, known = self._scales, self._scales.known
@@ -54,6 +60,7 @@ class FrozenReading:
         # Friction holds a rate at zero, and saturation at its extreme. Nothing holds it between.
         astir = stuck & (np.abs(np.where(known, step.expected, step.reading)) > 1e-9 * scales.size)
         between = (scales.lowest < step.reading) & (step.reading < scales.highest)
+        between |= np.abs(step.reading) < scales.size / 100
         noisy = astir & (scales.chance_of_repeat**samples < UNLIKELY)
 
         due = astir * shrunk(step.expected, step.stiction * ~(self._rates & between))
@@ -71,7 +78,10 @@ class FrozenReading:
         bound = least[:, None] + SIGMAS * np.outer(sigma, np.sqrt(steps))
         belied = (np.abs(self._unexplained) > bound)[~stuck].any(axis=0)
 
-        frozen = lasting & (noisy | moving | belied)
+        dead = rates & between & scales.continuous & (self._last_change > 1e-6 * scales.size)
+        dead &= self._driven // self._holds >= REPEATS
+
+        frozen = lasting & (noisy | moving | belied | dead)
         if not frozen.any():
             return ""
         index = int(frozen.argmax())
@@ -151,7 +161,7 @@ class LostEffect:
         self._bias += self.SLOW * surprise
         self._filtered += self.FAST * (np.vstack([surprise, effects]) - self._filtered)
         error, effect, push = self._filtered
-        visible = np.abs(effect) > 3 * self.noise.root + 1e-100
+        visible = np.abs(effect) > 4 * self.noise.root + 1e-100
         share = 1 + error / np.where(visible, effect, np.inf)
         self.proof += visible & (np.abs(share - 1) < 0.5)
         judged = visible & (self.proof >= self.PROOF)
@@ -161,9 +171,12 @@ class LostEffect:
         )
         evidence = np.where(judged, np.clip(2 * (self.LEAST_SHARE - share), -1.0, 0.6), -self.SLOW)
         self._sums = np.maximum(self._sums + evidence, 0.0)
-        suspect: Mask = self._sums > 0
-        self._ages, self._share = (self._ages + 1) * suspect, np.where(judged, share, self._share)
-        self.noise.add(error, ~suspect)
+        self._ages, self._share = (
+            (self._ages + 1) * (self._sums > 0),
+            np.where(judged, share, self._share),
+        )
+        # What is left at the likeliest share, 1, 0 or -1, so that a fault cannot pass for noise.
+        self.noise.add(np.abs(error + np.outer([0, 1, 2], effect)).min(axis=0))
         self.doubt = int(self._ages.max())
         if self._sums.max() < self.THRESHOLD:
             return ""

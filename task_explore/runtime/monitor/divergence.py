@@ -11,7 +11,7 @@ from task_explore.task.task import Task
 
 
 class Divergence:
-    """Call `update` at each step. It judges stretches in which the inputs are the fallback's.
+    """Call `update` at each step. It judges stretches in which inputs push as the fallback does.
 
     A sound fallback may let a state run on, but once its input acts it slows that state. So the
     tests are on second differences, of means over the thirds of a window twice the longest delay.
@@ -36,9 +36,9 @@ class Divergence:
         """`u` is about to be sent at `x`. Returns why the fallback must give way, if it must."""
         task, n_x = self._task, len(x)
         wanted = task.fallback_input(x)
-        own = task.limit_input(wanted)
-        slack = np.maximum(self._band / 2, np.abs(own - task.trim_input) / 2)
-        if not (np.abs(u - own) <= slack).all():
+        own = task.limit_input(wanted) - task.trim_input
+        shortfall = np.abs(own) - np.sign(own) * (u - task.trim_input)
+        if not (shortfall <= np.maximum(self._band, np.abs(own)) / 2).all():
             self.restart()
             return ""
         self._recent.append(np.concatenate([x, np.abs(wanted - task.trim_input)]))
@@ -95,5 +95,5 @@ class Divergence:
         return (
             f"the fallback makes things worse: '{self._task.states[state]}' {how}. Most likely "
             f"the sign of '{self._task.inputs[which]}' is reversed, in the wiring, the binding or "
-            "`fallback`"
+            "`fallback`; or else that input does not reach the motors"
         )

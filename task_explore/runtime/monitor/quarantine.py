@@ -30,7 +30,7 @@ class Quarantine:
         held.append(time)
         if x is not None:
             self._seen.append((time, x, self._monitor.gate))
-        self._condemned.extend(held[-1 - age] for age in verdict.glitch if age < len(held))
+        self._condemned.extend(held[-1 - age] for age in verdict.void if age < len(held))
         if verdict.alarm:
             self.condemn()
         keep = min(self._monitor.doubt + (UNSEEN if exploring else LASTING), LONGEST)

@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
 
     usable: bool = True
     alarm: str = ""  # why the readings can no longer be trusted
-    glitch: range = range(0)  # how many steps ago each reading came that has proved false
+    void: range = range(0)  # how many steps ago each reading came that is not to be learned from
 
 
 class ReadingMonitor:
@@ -60,7 +60,7 @@ class ReadingMonitor:
         self._last: Array | None = None  # the last reading believed
         self._estimate = self._refused = task.start_state
         self._pace, self.gate = np.zeros(len(task.states)), np.full(len(task.states), np.inf)
-        self._gap = self._refusals = 0
+        self._gap = self._refusals = self._still = 0
         self._frozen = FrozenReading(task, scales, self.holds)
         self._tests = self._frozen, Contradiction(task, scales), NoResponse(task, scales)
         self._effect.restart()
@@ -101,14 +101,17 @@ class ReadingMonitor:
         innovation, steps = self._wrapped(x - self._estimate), self._gap
         if refusal := self._refuse(x, np.abs(innovation), acting):
             return refusal
-        glitch = range(0)
+        void = range(0)
         if self._refusals:
             leap = np.abs(self._wrapped(self._refused - self._estimate))
             worst = int(np.argmax(leap / self.gate))
             if self._refusals > 1 or abs(innovation[worst]) < leap[worst] / 2:
-                glitch = range(1, steps)
+                void = range(1, steps)
 
         change = self._wrapped(x - self._last)
+        self._still = 0 if change.any() else self._still + 1
+        if self._still >= WINDOW:  # at rest or frozen: neither tells how the robot moves
+            void = range(WINDOW if self._still == WINDOW else 1)
         stiction = np.abs(changes[3:] - changes[0]).max(axis=0)
         step = Step(x, change, change - innovation, stiction, sent)
         alarms = [test.update(step) for test in self._tests]
@@ -122,7 +125,7 @@ class ReadingMonitor:
         self._last = self._estimate = x
         self._believed, self._gap, self._refusals = self._believed + 1, 0, 0
         alarm = next(filter(None, alarms), "")
-        return Verdict(not alarm, alarm, glitch)
+        return Verdict(not alarm, alarm, void)
 
     def _note(self, sent: Array | None) -> None:
         before, oldest, second = self._sent[-1], self._sent[0], self._sent[1 % len(self._sent)]

@@ -12,6 +12,7 @@ from task_explore.task.task import Task
 Mask = NDArray[np.bool_]
 
 MEMORY = 500  # steps over which a variance is averaged
+RARELY = 0.05
 SAMPLES = 64  # steps from which noise is judged
 
 
@@ -45,7 +46,7 @@ class MeanSquare:
         """The root mean square."""
         return np.sqrt(self.value)
 
-    def add(self, sample: Array, where: Mask) -> None:
+    def add(self, sample: Array, where: Mask | bool = True) -> None:
         """Take in the marked entries."""
         self._count = np.minimum(self._count + where, MEMORY)
         self.value += where * (sample**2 - self.value) / np.maximum(self._count, 1)
@@ -70,6 +71,7 @@ class Scales:
         self.resolution = np.where(np.isfinite(self._span), self._span / 40, 1.0)
         self.innovation = MeanSquare(len(task.states))
         self.chance_of_repeat = np.ones(len(task.states))  # by noise; 1 if it may lie still
+        self.continuous = np.zeros(len(task.states), bool)  # its grid is too fine to be hit twice
         self.calm: deque[Step] = deque(maxlen=SAMPLES)  # steps under unchanging inputs
         self._recent: deque[Step] = deque(maxlen=SAMPLES)
         self._count = 0
@@ -88,21 +90,25 @@ class Scales:
             self.calm.append(step)
         self._count += 1
         if self._count % 8 == 0:
+            chance, noisy = _judge(self._recent)
+            self.continuous |= chance < RARELY
             # An input can shake a learned state just as noise does, but hardly its integral.
-            chance = _chance_of_repeat(self._recent)
-            by_noise = _chance_of_repeat(self.calm) if calm else 1.0
-            seen = np.where(self.known, chance, by_noise)
-            self.chance_of_repeat = np.minimum(self.chance_of_repeat, seen)
+            seen = np.where(noisy & self.known, chance, 1.0)
+            if calm:
+                chance, noisy = _judge(self.calm)
+                seen = np.where(noisy, np.minimum(seen, chance), seen)
+            self.chance_of_repeat = np.minimum(
+                self.chance_of_repeat, np.where(seen < RARELY, seen, 1)
+            )
 
 
-def _chance_of_repeat(steps: deque[Step]) -> Array | float:
-    """From the grid that the readings lie on, where their changes are those of white noise."""
-    if len(steps) < 16:
-        return 1.0
+def _judge(steps: deque[Step]) -> tuple[Array, Mask]:
+    """The chance of a repeat on the grid that the readings lie on, and whether they are noise."""
     changes = np.array([step.change for step in steps])
+    if len(steps) < 16:
+        return np.ones(changes.shape[1]), np.zeros(changes.shape[1], bool)
     gaps = np.diff(np.sort([step.reading for step in steps], axis=0), axis=0)
-    # White noise reverses two changes of three, and motion hardly any.
-    noisy = (changes[1:] * changes[:-1] < 0).mean(axis=0) > 0.45
     grid = gaps.min(axis=0, where=gaps > 0, initial=1e100)
     chance = np.maximum(grid / (np.abs(changes).mean(axis=0) + 1e-100), (gaps == 0).mean(axis=0))
-    return np.where(noisy & (chance < 0.05), chance, 1.0)
+    # White noise reverses two changes of three, and motion hardly any.
+    return chance, (changes[1:] * changes[:-1] < 0).mean(axis=0) > 0.45
