@@ -134,8 +134,9 @@ class Lab:
         self.until(lambda: time.monotonic() > end)
 
     def call(self, name, namespace="/task_explore"):
+        name = f"{namespace}/{name}"
         if name not in self._clients:
-            self._clients[name] = self.node.create_client(Trigger, f"{namespace}/{name}")
+            self._clients[name] = self.node.create_client(Trigger, name)
         self.until(self._clients[name].service_is_ready)
         answer = self._clients[name].call_async(Trigger.Request())
         self.until(answer.done)

@@ -1,7 +1,8 @@
 """A robot written with plain rclpy, sharing no code with the package: a puck on an air table.
 
 It is mounted at an angle and reports its twist in the body frame. It drops a command after 0.3 s.
-`/puck/fault` takes `silent`, `nan`, `jump` or `none`.
+`/puck/fault` takes one of `FAULTS`, or `none`; or `place X`, which mends it and puts it down X m
+from where it began. `/puck/mode` says `manual` under the fault `piloted`, and else `auto`.
 Usage: python stand_in.py RATE_HZ. It notes in `commands.txt`, for each command, the time, the
 seconds since the last good state, and the force along y.
 """
@@ -21,6 +22,21 @@ from rclpy.qos import qos_profile_sensor_data
 from std_msgs.msg import String
 
 MASS, DRAG, YAW, COMMAND_TIMEOUT = 0.8, 0.5, 0.6, 0.3
+FAULTS = {
+    "silent": "no state is sent",
+    "nan": "a speed is NaN",
+    "jump": "the stamps are a minute ahead",
+    "slow": "the state comes at 3 Hz",
+    "frozen": "the last values come again, with fresh stamps",
+    "frozen x": "the same, for x alone",
+    "glitch": "x is 1.8 m off, for a tenth of a second",
+    "leap": "x is 8 m off",
+    "reversed": "the motor is wired backwards",
+    "ignored": "a mux drops the commands",
+    "piloted": "the same, and the mode says so",
+    "wind": "0.7 N push it along x",
+    "sticky": "stiction of 0.5 N holds it, and an encoder of 1 mm reads it",
+}
 
 
 class Puck(Node):
@@ -32,8 +48,17 @@ class Puck(Node):
         self.notes = notes
         self.odometry = self.create_publisher(Odometry, "/puck/pose", qos_profile_sensor_data)
         self.create_subscription(WrenchStamped, "/puck/push", self.push, 10)
-        self.create_subscription(String, "/puck/fault", lambda m: setattr(self, "fault", m.data), 1)
+        self.create_subscription(String, "/puck/fault", self.strike, 1)
+        self.mode = self.create_publisher(String, "/puck/mode", 1)
+        self.struck, self.shown = 0.0, (self.position, self.velocity)
         self.create_timer(1 / rate, self.report)
+
+    def strike(self, message):
+        self.fault, self.struck = message.data, time.monotonic()
+        if self.fault.startswith("place"):
+            self.position, self.velocity = 3 + 1j + float(self.fault.split()[1]), 0j
+            self.fault = "none"
+        assert self.fault in (*FAULTS, "none")
 
     def move(self):
         now = time.monotonic()
@@ -41,7 +66,12 @@ class Puck(Node):
         if now - self.commanded > COMMAND_TIMEOUT:
             self.force = 0j
         gust = complex(self.random.gauss(0, 0.01), self.random.gauss(0, 0.01)) * math.sqrt(elapsed)
-        change = elapsed * (self.force / MASS - DRAG * self.velocity) + gust
+        force = self.force * {"reversed": -1, "ignored": 0, "piloted": 0}.get(self.fault, 1)
+        force += 0.7 * (self.fault == "wind")
+        if self.fault == "sticky" and abs(force) < 0.5 and abs(self.velocity) < 0.1:
+            self.velocity = 0j
+            return
+        change = elapsed * (force / MASS - DRAG * self.velocity) + gust
         self.position += elapsed * (self.velocity + change / 2)
         self.velocity += change
 
@@ -52,16 +82,34 @@ class Puck(Node):
         self.force = complex(message.wrench.force.x, message.wrench.force.y)
         self.commanded = time.monotonic()
 
+    def measure(self):
+        position, velocity = self.position, self.velocity
+        if self.fault == "frozen":
+            position, velocity = self.shown
+        elif self.fault == "frozen x":
+            position = complex(self.shown[0].real, position.imag)
+        elif self.fault == "sticky":
+            position = complex(round(position.real, 3), round(position.imag, 3))
+        self.shown = position, velocity
+        glitch = self.fault == "glitch" and time.monotonic() < self.struck + 0.1
+        return position + 1.8 * glitch + 8 * (self.fault == "leap"), velocity
+
     def report(self):
         self.move()
+        self.mode.publish(String(data="manual" if self.fault == "piloted" else "auto"))
+        if self.fault == "slow":
+            if time.monotonic() < self.struck:
+                return
+            self.struck += 1 / 3
+        position, velocity = self.measure()
         message = Odometry(child_frame_id="puck")
         shift = Duration(seconds=60 if self.fault == "jump" else 0)
         message.header.stamp = (self.get_clock().now() + shift).to_msg()
         message.header.frame_id = "table"
         pose, twist = message.pose.pose, message.twist.twist
-        pose.position.x, pose.position.y = self.position.real, self.position.imag
+        pose.position.x, pose.position.y = position.real, position.imag
         pose.orientation.z, pose.orientation.w = math.sin(YAW / 2), math.cos(YAW / 2)
-        body = self.velocity * complex(math.cos(YAW), -math.sin(YAW))
+        body = velocity * complex(math.cos(YAW), -math.sin(YAW))
         twist.linear.x, twist.linear.y = body.real, math.nan if self.fault == "nan" else body.imag
         if self.fault == "none":
             self.reported = time.monotonic()

@@ -6,7 +6,7 @@
 import numpy as np
 
 from task_explore.records import Array
-from task_explore.runtime.monitor.scales import MeanSquare, Scales, Step, dead_band
+from task_explore.runtime.monitor.scales import Mask, MeanSquare, Scales, Step, dead_band
 from task_explore.task.task import Task
 
 SIGMAS = 5.0
@@ -37,51 +37,39 @@ class FrozenReading:
         self._repeats, self._owed, self._last_change, self._driven = np.zeros((4, n_x))
         self._sent: Array | None = None
         self._unexplained = np.zeros((n_x, n_x))  # [i, j]: the error in i while j has repeated
-        self.doubt = 0
+        self.doubt = self.void = 0  # `void` latest steps cannot be told from frozen ones
 
     def update(self, step: Step) -> str:
         """Take in a step."""
-        stuck = step.change == 0
+        scales, stuck = self._scales, step.change == 0
         self._repeats = repeats = (self._repeats + 1) * stuck
         self._owed *= stuck * (1 - 1 / WINDOW)
         self._unexplained *= stuck * (1 - 1 / WINDOW)
-        lately = (repeats <= WINDOW) & (self._scales.innovation.value > 0)
-        self.doubt = int(repeats[lately | (self._owed != 0)].max(initial=0))
         self._last_change = np.where(stuck, self._last_change, np.abs(step.change))
         before, self._sent = self._sent, step.sent
         varied = before is not None and step.sent is not None and (before != step.sent).all()
         self._driven = (self._driven + 1) * stuck * varied
+        self.doubt = self.void = 0
         if not stuck.any():
             return ""
-        scales, known = self._scales, self._scales.known
-        samples, steps = repeats // self._holds, np.minimum(repeats, WINDOW)
-        lasting, sigma = samples >= REPEATS, scales.innovation.root
-        least = 2 * scales.resolution + 1e-4 * scales.size
+
         # Friction holds a rate at zero, and saturation at its extreme. Nothing holds it between.
-        astir = stuck & (np.abs(np.where(known, step.expected, step.reading)) > 1e-9 * scales.size)
+        motion = np.where(scales.known, step.expected, step.reading)
+        astir = stuck & (np.abs(motion) > 1e-9 * scales.size)
         between = (scales.lowest < step.reading) & (step.reading < scales.highest)
-        between |= np.abs(step.reading) < scales.size / 100
+        free = self._rates & astir & (between | (np.abs(step.reading) < scales.size / 100))
+        samples = repeats // self._holds
+        lasting = samples >= REPEATS
         noisy = astir & (scales.chance_of_repeat**samples < UNLIKELY)
-
-        due = astir * shrunk(step.expected, step.stiction * ~(self._rates & between))
-        self._owed += due
-        # Noise needs a reading that changes. A model's error may be a bias, which adds up faster.
-        live = (self._uses & ~lasting).any(axis=1)
-        error = SIGMAS * sigma * np.where(known, np.sqrt(steps) * live, steps)
-        moving = np.abs(self._owed) > least + error
-        moving &= 2 * steps * np.abs(due) >= np.abs(self._owed)  # a filtered rate dies away
-
-        rates = self._rates & astir
-        one_count = np.outer(step.expected, scales.resolution / np.where(rates, step.reading, 1.0))
-        surprise = shrunk((step.change - step.expected)[:, None], np.abs(one_count))
-        self._unexplained += surprise * (self._uses & rates)
-        bound = least[:, None] + SIGMAS * np.outer(sigma, np.sqrt(steps))
-        belied = (np.abs(self._unexplained) > bound)[~stuck].any(axis=0)
-
-        dead = rates & between & scales.continuous & (self._last_change > 1e-6 * scales.size)
+        dead = free & scales.continuous & (self._last_change > 1e-6 * scales.size)
         dead &= self._driven // self._holds >= REPEATS
+        due = astir * shrunk(step.expected, step.stiction * ~free)
+        frozen = lasting & (noisy | dead | self._owes(due, lasting) | self._belied(step, astir))
 
-        frozen = lasting & (noisy | moving | belied | dead)
+        lately = (repeats <= WINDOW) & (scales.innovation.value > 0)
+        self.doubt = int(repeats[lately | (self._owed != 0)].max(initial=0))
+        dubious = max(repeats.min(), (repeats * (astir & scales.known & scales.continuous)).max())
+        self.void = WINDOW if dubious == WINDOW else int(dubious > WINDOW)
         if not frozen.any():
             return ""
         index = int(frozen.argmax())
@@ -90,6 +78,26 @@ class FrozenReading:
             f"the reading of '{self._names[index]}' is frozen, though {why}: check its sensor "
             "and driver"
         )
+
+    def _owes(self, due: Array, lasting: Mask) -> Mask:
+        """Whether the changes that were `due` add up to more than a state at rest could owe."""
+        scales, steps = self._scales, np.minimum(self._repeats, WINDOW)
+        self._owed += due
+        # Noise needs a reading that changes. A model's error may be a bias, which adds up faster.
+        live = (self._uses & ~lasting).any(axis=1)
+        errors = np.where(scales.known, np.sqrt(steps) * live, steps) * scales.innovation.root
+        dying_away = 2 * steps * np.abs(due) < np.abs(self._owed)  # as a filtered rate does
+        return (np.abs(self._owed) > scales.least_move + SIGMAS * errors) & ~dying_away
+
+    def _belied(self, step: Step, astir: Mask) -> Mask:
+        """Whether a rate's integral has strayed by more than noise and one count of the rate."""
+        scales, rates = self._scales, self._rates & astir
+        one_count = np.outer(step.expected, scales.resolution / np.where(rates, step.reading, 1.0))
+        surprise = shrunk((step.change - step.expected)[:, None], np.abs(one_count))
+        self._unexplained += surprise * (self._uses & rates)
+        errors = np.outer(scales.innovation.root, np.sqrt(np.minimum(self._repeats, WINDOW)))
+        strayed = np.abs(self._unexplained) > scales.least_move[:, None] + SIGMAS * errors
+        return np.logical_or.reduce(strayed[step.change != 0])
 
 
 class Contradiction:

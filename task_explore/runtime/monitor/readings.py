@@ -60,7 +60,7 @@ class ReadingMonitor:
         self._last: Array | None = None  # the last reading believed
         self._estimate = self._refused = task.start_state
         self._pace, self.gate = np.zeros(len(task.states)), np.full(len(task.states), np.inf)
-        self._gap = self._refusals = self._still = 0
+        self._gap = self._refusals = 0
         self._frozen = FrozenReading(task, scales, self.holds)
         self._tests = self._frozen, Contradiction(task, scales), NoResponse(task, scales)
         self._effect.restart()
@@ -109,9 +109,6 @@ class ReadingMonitor:
                 void = range(1, steps)
 
         change = self._wrapped(x - self._last)
-        self._still = 0 if change.any() else self._still + 1
-        if self._still >= WINDOW:  # at rest or frozen: neither tells how the robot moves
-            void = range(WINDOW if self._still == WINDOW else 1)
         stiction = np.abs(changes[3:] - changes[0]).max(axis=0)
         step = Step(x, change, change - innovation, stiction, sent)
         alarms = [test.update(step) for test in self._tests]
@@ -125,7 +122,7 @@ class ReadingMonitor:
         self._last = self._estimate = x
         self._believed, self._gap, self._refusals = self._believed + 1, 0, 0
         alarm = next(filter(None, alarms), "")
-        return Verdict(not alarm, alarm, void)
+        return Verdict(not alarm, alarm, void or range(self._frozen.void))
 
     def _note(self, sent: Array | None) -> None:
         before, oldest, second = self._sent[-1], self._sent[0], self._sent[1 % len(self._sent)]

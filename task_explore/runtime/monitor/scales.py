@@ -76,6 +76,11 @@ class Scales:
         self._recent: deque[Step] = deque(maxlen=SAMPLES)
         self._count = 0
 
+    @property
+    def least_move(self) -> Array:
+        """A movement that each state's sensor is sure to show."""
+        return 2 * self.resolution + 1e-4 * self.size
+
     def add(self, step: Step, calm: bool) -> None:
         """A repeat says nothing of the noise: an encoder at rest is exact until it moves."""
         moved = step.change != 0
