@@ -86,7 +86,8 @@ class Bench:
 
 class TestDrivenResets:
     @pytest.fixture(scope="class")
-    def bench(self, tmp_path_factory):
+    @classmethod
+    def bench(cls, tmp_path_factory):
         with Lab(tmp_path_factory.mktemp("faults")) as lab:
             bench = Bench(lab, "reset: {mode: fallback, timeout: 5}")
             yield bench
@@ -137,6 +138,7 @@ class TestDrivenResets:
         bench.place(1.0)
         bench.strike("ignored")
         bench.lab.begin()
+        bench.lab.until(lambda: bench.lab.phase() == "reset")
         bench.stops("the commands have no effect")
 
     def test_a_reset_that_times_out(self, bench):
@@ -190,7 +192,8 @@ def is_far(pose):
 
 class TestResetsByHand:
     @pytest.fixture(scope="class")
-    def bench(self, tmp_path_factory):
+    @classmethod
+    def bench(cls, tmp_path_factory):
         control = "control: {topic: /puck/mode, equals: {data: auto}, timeout: 2}"
         with Lab(tmp_path_factory.mktemp("by_hand")) as lab:
             yield Bench(lab, f"reset: manual\n  {control}")

@@ -56,6 +56,9 @@ class Cart:
     stiction: float = 0.0  # N; sliding friction is 0.7 of it
     lag: float = 0.0  # s
     delay: int = 0  # steps
+    load: float = 0.0  # N
+    spring: float = 0.0  # N/m, away from the middle
+    strongest: float = np.inf  # N
     p: float = 0.0
     v: float = 0.0
 
@@ -70,11 +73,11 @@ class Cart:
         return np.array([self.p, self.v])
 
     def step(self, u):
-        self._pending.append(u[0])
+        self._pending.append(min(max(u[0], -self.strongest), self.strongest))
         asked, gust = self._pending.popleft(), self.gusts * self._rng.normal() / 0.05
         for _ in range(5):
             self._force += (asked - self._force) * min(0.01 / (self.lag or 0.01), 1)
-            push = self._force + gust - 0.2 * self.v
+            push = self._force + gust + self.load + self.spring * self.p - 0.2 * self.v
             if self.v == 0 and abs(push) <= self.stiction:
                 continue
             v = self.v + 0.01 * (push - 0.7 * self.stiction * np.sign(self.v or push))

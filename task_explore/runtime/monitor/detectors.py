@@ -156,15 +156,14 @@ class LostEffect:
 
     def restart(self) -> None:
         """Forget the recent steps, and keep what was learned."""
-        self.usual: Array | None = None  # the mean of the recent inputs
+        self.usual = self._task.trim_input  # the mean of the recent inputs
         self._bias, self._sums, self._ages, self._share = np.zeros((4, len(self.proof)))
         self._filtered = np.zeros((3, len(self.proof)))
         self.doubt = 0
 
     def update(self, step: Step, acting: Array, effects: Array) -> str:
         """`effects` (2, n_x) are those of `acting` against `usual`, and against trim."""
-        usual = acting if self.usual is None else self.usual
-        self.usual = usual + self.SLOW * (acting - usual)
+        self.usual = self.usual + self.SLOW * (acting - self.usual)
         surprise = step.change - step.expected - self._bias
         self._bias += self.SLOW * surprise
         self._filtered += self.FAST * (np.vstack([surprise, effects]) - self._filtered)

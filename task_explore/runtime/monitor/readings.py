@@ -136,7 +136,7 @@ class ReadingMonitor:
         """The changes under `acting`, the usual input, trim, and `acting` with each nudge."""
         task, usual = self._task, self._effect.usual
         u = task.trim_input if acting is None else acting
-        inputs = np.vstack([u, u if usual is None else usual, task.trim_input, u + self._nudges])
+        inputs = np.vstack([u, usual, task.trim_input, u + self._nudges])
         changes = np.zeros((len(inputs), len(x)))
         if self._dynamics and acting is not None:
             with np.errstate(all="ignore"):
