@@ -61,14 +61,14 @@ class FrozenReading:
         samples = repeats // self._holds
         lasting = samples >= REPEATS
         noisy = astir & (scales.chance_of_repeat**samples < UNLIKELY)
-        dead = free & scales.continuous & (self._last_change > 1e-6 * scales.size)
-        dead &= self._driven // self._holds >= REPEATS
+        abrupt = self._last_change > np.maximum(30 * scales.grid, 1e-6 * scales.size)
+        dead = free & abrupt & (self._driven // self._holds >= REPEATS)
         due = astir * shrunk(step.expected, step.stiction * ~free)
         frozen = lasting & (noisy | dead | self._owes(due, lasting) | self._belied(step, astir))
 
         lately = (repeats <= WINDOW) & (scales.innovation.value > 0)
         self.doubt = int(repeats[lately | (self._owed != 0)].max(initial=0))
-        dubious = max(repeats.min(), (repeats * (astir & scales.known & scales.continuous)).max())
+        dubious = max(repeats.min(), (repeats * (astir & scales.known & abrupt)).max())
         self.void = WINDOW if dubious == WINDOW else int(dubious > WINDOW)
         if not frozen.any():
             return ""
@@ -92,11 +92,13 @@ class FrozenReading:
     def _belied(self, step: Step, astir: Mask) -> Mask:
         """Whether a rate's integral has strayed by more than noise and one count of the rate."""
         scales, rates = self._scales, self._rates & astir
-        one_count = np.outer(step.expected, scales.resolution / np.where(rates, step.reading, 1.0))
-        surprise = shrunk((step.change - step.expected)[:, None], np.abs(one_count))
+        share = np.maximum(scales.resolution / np.abs(np.where(rates, step.reading, 1.0)), 0.1)
+        surprise = (step.change - step.expected)[:, None]
         self._unexplained += surprise * (self._uses & rates)
-        errors = np.outer(scales.innovation.root, np.sqrt(np.minimum(self._repeats, WINDOW)))
-        strayed = np.abs(self._unexplained) > scales.least_move[:, None] + SIGMAS * errors
+        steps = np.minimum(self._repeats, WINDOW)
+        bound = np.abs(step.expected)[:, None] * (share * steps + self._holds[:, None] - 1)
+        bound += scales.least_move[:, None] + SIGMAS * np.outer(scales.innovation.root, steps**0.5)
+        strayed = np.abs(self._unexplained) > bound
         return np.logical_or.reduce(strayed[step.change != 0])
 
 

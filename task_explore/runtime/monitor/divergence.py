@@ -48,28 +48,33 @@ class Divergence:
             return ""
         means = np.reshape(self._recent, (3, self._third, -1)).mean(axis=1)
         earlier, later = np.diff(means, axis=0)
-        gain = np.where(earlier * later > 0, later / np.where(earlier == 0, 1.0, earlier), 0.0)
+        latest = self._recent[-1] - self._recent[-1 - self._third]
+        # How each trend has kept up. A push is a step, which is too sudden and does not go on.
+        with np.errstate(all="ignore"):
+            gain = np.nan_to_num(
+                np.minimum(later / earlier, latest / later) * (later / earlier < 5)
+            )
+        moves, demand = later[:n_x], means[:, n_x:]
 
-        # Positive feedback: the demand grows ever faster, and so does the motion.
-        growing = (later[n_x:] > 0) & (gain[n_x:] >= 1)
-        before = np.where(growing, np.minimum(self._demand_before, means[0, n_x:]), np.inf)
+        # Positive feedback: the demand grows ever faster, and so does a motion that feeds it.
+        growing = (later[n_x:] > 0) & (gain[n_x:] >= 0.98)
+        before = np.where(growing, np.minimum(self._demand_before, demand[0]), np.inf)
         self._demand_before = before
-        tripled = means[2, n_x:] > before + 2 * np.maximum(before, self._band)
-        low, high = task.state_bounds
-        if tripled.any():
-            which = int(tripled.argmax())
+        growth = (demand[2] - np.minimum(before, demand[2])) / np.maximum(before, self._band)
+        which, feeding = int(growth.argmax()), np.zeros(n_x, bool)
+        if growth[which] > 1:
             slopes = task.fallback_law.jacobian(x, task.context())[which, :n_x]
-            share = np.sign(wanted - task.trim_input)[which] * slopes * later[:n_x]
-            faster = (share > later[n_x + which] / 10) & (gain[:n_x] > 1.1)
-            if faster.any():
-                return self._worse(int(faster.argmax()), "runs away ever faster", which)
+            share = np.sign(own[which]) * slopes * moves / later[n_x + which]
+            feeding = (share > 0.1) & (gain[:n_x] > 1.1)
+        if growth[which] > 2 and feeding.any():
+            return self._worse(int(feeding.argmax()), "runs away ever faster", which)
 
-        # Where the demand saturates: the robot reaches a limit, and has never slowed.
+        # Less will do at a limit: where the demand saturates, only that the state has never slowed.
         self._unslowed = (self._unslowed + 1) * (gain[:n_x] > 0.95)
-        ahead = x + 2 * later[:n_x]
-        leaving = np.where(later[:n_x] > 0, ahead > high, ahead < low)
-        if (runaway := leaving & (self._unslowed > self._third)).any():
-            strongest = int(np.argmax(means[2, n_x:] / self._band))
+        low, high = task.state_bounds
+        leaving = np.where(moves > 0, x + moves > high, x + moves < low)
+        if (runaway := leaving & (feeding | (self._unslowed > self._third))).any():
+            strongest = int(np.argmax(demand[2] / self._band))
             return self._worse(int(runaway.argmax()), "heads past its limit unbraked", strongest)
         return ""
 

@@ -158,12 +158,21 @@ class ReadingMonitor:
             pace = np.maximum(self._pace, np.abs(self._predict(x, acting)[0]) * self._known)
             share = np.where(self._known, 0.05, 1.0 if self._is_new_ground() else 0.25)
             impossible = error > noise + scales.size * share + 2 * steps * pace
-            if not impossible.any():
+            if not impossible.any() or (not impossible[self._known].any() and self._follows(x)):
                 return None
             if self._refusals + 1 >= LASTING:
                 return Verdict(False, self._jump(x, int(impossible.argmax())))
         self._refused, self._refusals = x, self._refusals + 1
         return Verdict(False)
+
+    def _follows(self, x: Array) -> bool:
+        """Whether the `known` states have moved as the refused rates say, which makes them real."""
+        rows, refused, u = self._task.known_rows, self._refused, self._task.trim_input
+        starts = np.array([refused, np.where(self._known, refused, self._estimate)])
+        if not len(rows):
+            return False
+        misses = np.abs(x[rows] - self._task.known_next(starts, u)) / self.gate[rows]
+        return bool(misses[0].max() < misses[1].max() / 2)
 
     def _is_new_ground(self) -> bool:
         """Whether the inputs have just moved further than ever, with an effect not yet known."""

@@ -12,7 +12,6 @@ from task_explore.task.task import Task
 Mask = NDArray[np.bool_]
 
 MEMORY = 500  # steps over which a variance is averaged
-RARELY = 0.05
 SAMPLES = 64  # steps from which noise is judged
 
 
@@ -71,7 +70,7 @@ class Scales:
         self.resolution = np.where(np.isfinite(self._span), self._span / 40, 1.0)
         self.innovation = MeanSquare(len(task.states))
         self.chance_of_repeat = np.ones(len(task.states))  # by noise; 1 if it may lie still
-        self.continuous = np.zeros(len(task.states), bool)  # its grid is too fine to be hit twice
+        self.grid = self.resolution.copy()  # the least gap between any two recent readings
         self.calm: deque[Step] = deque(maxlen=SAMPLES)  # steps under unchanging inputs
         self._recent: deque[Step] = deque(maxlen=SAMPLES)
         self._count = 0
@@ -95,25 +94,23 @@ class Scales:
             self.calm.append(step)
         self._count += 1
         if self._count % 8 == 0:
-            chance, noisy = _judge(self._recent)
-            self.continuous |= chance < RARELY
+            grid, chance = self._judge(self._recent)
+            self.grid = np.minimum(self.grid, grid)
             # An input can shake a learned state just as noise does, but hardly its integral.
-            seen = np.where(noisy & self.known, chance, 1.0)
+            chance = np.where(self.known, chance, 1.0)
             if calm:
-                chance, noisy = _judge(self.calm)
-                seen = np.where(noisy, np.minimum(seen, chance), seen)
-            self.chance_of_repeat = np.minimum(
-                self.chance_of_repeat, np.where(seen < RARELY, seen, 1)
-            )
+                chance = np.minimum(chance, self._judge(self.calm)[1])
+            self.chance_of_repeat = np.minimum(self.chance_of_repeat, chance)
 
-
-def _judge(steps: deque[Step]) -> tuple[Array, Mask]:
-    """The chance of a repeat on the grid that the readings lie on, and whether they are noise."""
-    changes = np.array([step.change for step in steps])
-    if len(steps) < 16:
-        return np.ones(changes.shape[1]), np.zeros(changes.shape[1], bool)
-    gaps = np.diff(np.sort([step.reading for step in steps], axis=0), axis=0)
-    grid = gaps.min(axis=0, where=gaps > 0, initial=1e100)
-    chance = np.maximum(grid / (np.abs(changes).mean(axis=0) + 1e-100), (gaps == 0).mean(axis=0))
-    # White noise reverses two changes of three, and motion hardly any.
-    return chance, (changes[1:] * changes[:-1] < 0).mean(axis=0) > 0.45
+    def _judge(self, steps: deque[Step]) -> tuple[Array, Array]:
+        """The grid that the readings lie on, and the chance of a repeat where they are noise."""
+        changes = np.array([step.change for step in steps])
+        gaps = np.diff(np.sort([step.reading for step in steps], axis=0), axis=0)
+        apart = gaps > 1e-9 * self.size  # two sums of the same counts may differ by rounding
+        grid = gaps.min(axis=0, where=apart, initial=1e100)
+        if len(steps) < 16:
+            return grid, np.ones(len(grid))
+        chance = np.maximum(grid / (np.abs(changes).mean(axis=0) + 1e-100), 1 - apart.mean(axis=0))
+        # White noise reverses two changes of three, and motion hardly any.
+        noisy = (changes[1:] * changes[:-1] < 0).mean(axis=0) > 0.45
+        return grid, np.where(noisy & (chance < 0.05), chance, 1.0)
