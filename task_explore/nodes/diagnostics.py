@@ -1,10 +1,8 @@
-"""Between the supervisor and people: its status and log, diagnostics, and the keyboard."""
+"""Between the supervisor and people: its status and log, and diagnostics."""
 
 import os
-import select
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
@@ -72,7 +70,7 @@ class Diagnostics:
             text = objection or f"ready, and silent until started: {self._how}"
         elif machine.phase == RELEASED:
             text = f"silent until started: {self._how}"
-        elif machine.wants_placing and machine.braking:
+        elif machine.wants_placing and machine.reset.braking:
             text = "the fallback is braking: keep clear"
         elif machine.wants_placing and machine.cleared:
             text = f"put the robot at the start, then {self._how}"
@@ -141,11 +139,3 @@ class Diagnostics:
     def close(self) -> None:
         """Finish printing."""
         self._printer.shutdown()
-
-
-def typed_word() -> str | None:
-    """A line from the terminal, if one is waiting. Reading in the background would suspend us."""
-    with suppress(OSError):
-        if select.select([0], [], [], 0)[0] and os.tcgetpgrp(0) == os.getpgrp():
-            return os.read(0, 4096).decode(errors="replace").strip().lower()
-    return None

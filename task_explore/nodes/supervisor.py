@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,15 +9,15 @@ from typing import Any
 
 from sensor_msgs.msg import JointState
 from std_msgs.msg import UInt32
-from std_srvs.srv import Trigger
 
 from task_explore.bindings.hardware import check_hardware
 from task_explore.bindings.transitions import TransitionWriter, episode_transitions
 from task_explore.errors import DataError, TaskExploreError
 from task_explore.model import Model, load_model
-from task_explore.nodes.base import WARN, GraphNode, run, status_values
-from task_explore.nodes.diagnostics import Diagnostics, typed_word
+from task_explore.nodes.base import GraphNode, run, status_values
+from task_explore.nodes.diagnostics import Diagnostics
 from task_explore.nodes.link import RobotLink
+from task_explore.nodes.services import Services
 from task_explore.records import Array, Episode
 from task_explore.runtime import topics
 from task_explore.runtime.history import Effort
@@ -30,7 +29,6 @@ from task_explore.runtime.supervision import (
     ACTIVE,
     DRIVING,
     IDLE,
-    PAUSED,
     RESET,
     SERVE,
     SILENT,
@@ -52,7 +50,7 @@ LINGER = 1.0  # s of safe commands before a failed simulation ends
 
 
 class Supervisor(GraphNode):
-    """Services: start, pause, stop, release and serve."""
+    """The port of the state machine, and its clock."""
 
     parameters = (
         *("task", "out", "model", "nodes", "robot", "real_time", "keep_serving"),
@@ -77,7 +75,7 @@ class Supervisor(GraphNode):
         self._overdue = self._ends = math.inf
         self._next_chores = self._next_look = self._next_tick = 0.0
         self._clock_offset = time.time() - time.monotonic()
-        self._exploring, self._started, self._settling = True, False, 0
+        self._settling = 0
 
         self._state, self._transition, self._effort = map(
             self.publisher, (topics.STATE, topics.TRANSITION, topics.EFFORT)
@@ -96,73 +94,10 @@ class Supervisor(GraphNode):
             self.subscribe(topics.MODEL, self._on_model)
         if self.options.real_time:
             self.subscribe(topics.TELEPORTED, self._on_teleported)
-        for service in (self.start, self.pause, self.stop, self.release, self.serve):
-            self.create_service(Trigger, service.__name__, partial(self._on_call, service))
+        self._services = Services(
+            self, self._machine, self._nodes, self._states, self._link, self._diagnostics, self._now
+        )
         self._prioritised = self.prioritise(CLOCK_PRIORITY)
-
-    # Services. Each returns why it refuses, if it does.
-
-    def start(self) -> str:
-        machine = self._machine
-        if self._next_tick == math.inf:
-            self._next_tick = 0.0
-            return ""
-        if machine.phase in ACTIVE and not machine.wants_placing:
-            return "it is running already"
-        if objection := self._objection():
-            return objection
-        if not self._started:
-            machine.episode = int(self._nodes["episodes"] or 0)
-            for topic in self._link.rivals():
-                self._diagnostics.say(f"another node publishes on {topic}: keep it silent", WARN)
-            if isinstance(self._states, LiveSource):
-                machine.monitor.holds[:] = self._states.fix_rates()
-                if self.options.robot:
-                    self._states.take_origin()
-        elif machine.by_hand:
-            self._states.put_back()
-        self._started = True
-        machine.start()
-        self._clear()
-        return ""
-
-    def pause(self) -> str:
-        if self._lockstep:
-            return self.stop()
-        if self._machine.phase in SILENT:
-            # The safe command may be a place to hover at, which would launch a landed drone.
-            if objection := self._link.objection() or self._states.misplacement():
-                return objection
-            self._machine.stand_by()
-        self._machine.halt(PAUSED, "asked to pause")
-        return ""
-
-    def stop(self) -> str:
-        if self._lockstep:
-            self._next_tick = math.inf  # the simulation's time stands still
-        else:
-            self._machine.halt(STOPPED, "asked to stop")
-        return ""
-
-    def release(self) -> str:
-        if self._lockstep:
-            return self.stop()
-        self._machine.release()
-        self._link.release()
-        return ""
-
-    def serve(self) -> str:
-        if not self._started or self.options.dry_run:
-            return "this is a dry run" if self._started else "call start first"
-        self._exploring = False
-        self._machine.end_exploration()
-        self._clear()
-        return ""
-
-    def _on_call(self, service: Callable[[], str], _: Any, response: Any) -> Any:
-        refusal = service()
-        response.success, response.message = not refusal, refusal or self._machine.phase
-        return response
 
     # The port of the state machine.
 
@@ -217,13 +152,10 @@ class Supervisor(GraphNode):
         for status in message.status:
             self._diagnostics.hear(status)
             self._nodes.hear(status.name, status_values(status))
-        self._clear()
+        self._services.clear()
 
     def _on_teleported(self, _: Any) -> None:
         self._settling = 2  # a state from before the teleport may still be on its way
-
-    def _clear(self) -> None:
-        self._machine.cleared = self._nodes.cleared(self._machine.episode, self._exploring)
 
     def poll(self) -> float:
         machine, now = self._machine, self._now()
@@ -233,7 +165,8 @@ class Supervisor(GraphNode):
             machine.give_up()
         if machine.frozen and (machine.cleared or machine.phase not in ACTIVE):
             machine.decide()
-        if not (self._lockstep and (machine.phase not in ACTIVE or now < self._next_tick)):
+        waits = machine.phase not in ACTIVE or self._services.time_stands or now < self._next_tick
+        if not (self._lockstep and waits):
             self._step(now)
         if machine.asking and not self._lockstep:
             return min(self._overdue, self._states.deadline) - self._now()
@@ -244,7 +177,7 @@ class Supervisor(GraphNode):
         self._diagnostics.update(
             self._unready if machine.phase == IDLE else "",
             self._nodes.awaited(machine.episode) if self._is_waiting else "",
-            exploring=self._exploring,
+            exploring=self._services.exploring,
             real_time_priority=self._prioritised,
             frame=self._states.frame,
             origin=list(self._states.origin),
@@ -282,22 +215,19 @@ class Supervisor(GraphNode):
                 self._transition.publish(self._rows.write(self._row, row, self._stamp))
 
     def _chores(self) -> None:
-        machine = self._machine
+        machine, services = self._machine, self._services
         self._watch()
-        if not self._started:
+        if not services.started:
             self._link.connect()
         if machine.phase == IDLE:
-            self._unready = self._objection() if self.options.robot else self.start()
+            self._unready = services.objection() if self.options.robot else services.start()
         if machine.phase in ACTIVE and self._nodes.refusal:
             machine.retreat(f"nothing to serve: {self._nodes.refusal}")
         if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + 1.0
             self._look_for_hangs()
-        if self.options.keyboard and (word := typed_word()) is not None:
-            # Anything else stops, so that a hasty second Enter cannot start the robot again.
-            services = {s.__name__: s for s in (self.start, self.pause, self.release, self.serve)}
-            if refusal := services.get(word, self.stop)():
-                self._diagnostics.say(f"cannot {word}: {refusal}", WARN)
+        if self.options.keyboard:
+            services.read_keyboard()
         if not self.options.robot and (machine.failed or machine.finished):
             linger = LINGER if machine.failed and not self._lockstep else 0.0
             self._ends = min(self._ends, time.monotonic() + linger)
@@ -314,18 +244,6 @@ class Supervisor(GraphNode):
         self._diagnostics.mark_hung(hung)
         if hung and self._is_waiting:
             self._machine.retreat(f"the {hung[0]} hangs: it has not run for {HUNG} s")
-
-    def _objection(self) -> str:
-        machine, lack = self._machine, self._link.without_control()
-        driven = machine.phase in DRIVING and not machine.by_hand
-        return (
-            self._nodes.objection()
-            or self._link.objection()
-            or self._states.objection(self._now())
-            or ("" if driven else self._states.misplacement())
-            or (machine.monitor.frozen if self.options.robot else "")
-            or (lack and f"we do not have control: {lack}. Call pause, then hand the robot over")
-        )
 
     def _now(self) -> float:
         return self._ros_time() / 1e9 if self.options.use_sim_time else time.monotonic()

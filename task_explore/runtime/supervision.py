@@ -12,7 +12,6 @@ from typing import Protocol
 import numpy as np
 
 from task_explore.bindings.hardware import safe_input
-from task_explore.plants.homing import Braking, Homing, reset_mode
 from task_explore.records import Array, Episode
 from task_explore.runtime.effort import EffortMeter
 from task_explore.runtime.history import Effort
@@ -20,6 +19,7 @@ from task_explore.runtime.monitor.divergence import Divergence
 from task_explore.runtime.monitor.quarantine import Quarantine
 from task_explore.runtime.monitor.readings import ReadingMonitor
 from task_explore.runtime.options import Options
+from task_explore.runtime.reset import Reset
 from task_explore.runtime.state_source import breach
 from task_explore.runtime.step_clock import Tick
 from task_explore.runtime.transition_buffer import TransitionBuffer
@@ -66,26 +66,21 @@ class Supervision:
         self.asking = self.frozen = False
         self.finished = False  # a simulation has served its closing episode
         self.held = self.safe = 0  # steps that repeated the last input, or sent the safe command
-        self._mode = reset_mode(task, simulated=not options.robot)
-        self._teleports = not options.robot  # to the first episode, whatever the mode
-        self.by_hand = self._mode == "manual" and options.robot
+        self.reset = Reset(task, options)
         self._endless = options.robot or options.keep_serving
         self.safe_input = safe_input(task)
         self._tick = Tick(0.0, None)
-        self._homing: Homing | None = None
-        self.braking: Braking | None = None
-        self._placing = self._placed = False
         self._followed: Array | None = None  # the last input, if the robot should be following it
         self._bad_steps = self._answered = 0
         self._served: list[tuple[Array, Array]] = []
 
     def start(self) -> None:
         """Begin, or carry on. After a reset by hand, this says that the robot is in place."""
-        if self.phase not in DRIVING or self.by_hand:
+        if self.phase not in DRIVING or self.reset.by_hand:
             self._begin_anew()
         if self.phase not in ACTIVE:
             self._enter(RESET)
-        self._placed = self.by_hand
+        self.reset.placed = self.reset.by_hand
         self._bad_steps = 0
 
     def stand_by(self) -> None:
@@ -131,20 +126,20 @@ class Supervision:
 
     def placed(self) -> None:
         """The simulator has put the robot at the start."""
-        self._placing, self._placed = False, True
+        self.reset.placing, self.reset.placed = False, True
         self._begin_anew()
 
     @property
     def wants_placing(self) -> bool:
         """Whether a person has to put the robot back, and then call `start`."""
-        return self.phase == RESET and self.by_hand and not self._placed
+        return self.phase == RESET and self.reset.by_hand and not self.reset.placed
 
     def tick(self, tick: Tick) -> None:
         """Decide on one control step."""
         self.give_up()
         self._bridge(tick.skipped)
         self._tick = self._checked(tick) if self._live else tick
-        if self._tick.state is not None and self.phase not in SILENT and not self._placing:
+        if self._tick.state is not None and self.phase not in SILENT and not self.reset.placing:
             self.effort.see(self._tick.state)
         if self.phase == EXPLORE and self.step >= self._task.horizon:
             self._enter(RESET, ended_at=tick.time)
@@ -172,8 +167,8 @@ class Supervision:
             history = self.buffer.history(max(task.max_delay_steps, unseen, 1))
             self._port.ask(Request(self.phase, x, self.episode, self.step, history))
             return
-        if self.braking and x is not None and self.braking.is_over(x):
-            self.braking = None
+        if x is not None:
+            self.reset.see(x)
         if self.phase in SILENT:
             pass
         elif self.phase == STOPPED or self._is_let_go:
@@ -205,14 +200,13 @@ class Supervision:
 
     @property
     def _is_let_go(self) -> bool:
-        """Whether the robot waits to be put back, so that it may be moved in any way."""
-        return self._mode == "manual" and self.phase in (RESET, PAUSED) and not self.braking
+        return self.phase in (RESET, PAUSED) and self.reset.lets_go
 
     def _checked(self, tick: Tick) -> Tick:
         """The tick, without a reading that the monitor refuses."""
         exploring = self.phase == EXPLORE
         verdict = self._quarantine.check(tick.time, tick.state, self._followed, exploring)
-        if verdict.alarm and not (self._is_let_go or self._placing):
+        if verdict.alarm and not (self._is_let_go or self.reset.placing):
             self.distrust(verdict.alarm)
         return tick if verdict.usable else tick._replace(state=None)
 
@@ -226,20 +220,16 @@ class Supervision:
         """Move on if the robot is in place and the others are ready. True if the tick is spent."""
         if self.cleared is None:
             return False
-        if self._teleports and not (self._placed or self._placing):
-            self._placing, self.braking = True, None
+        if self.reset.wants_teleport:
+            self.reset.placing, self.reset.braking = True, None
             self.buffer.forget()
             self._port.teleport(self.episode)
             return not self._live
-        if self._placing:
-            return False
-        home = self._mode == "none" or self._placed or self._options.dry_run
-        if self._homing and not home:
-            home = self._homing.arrived(np.full(len(self._task.states), np.nan) if x is None else x)
-            if not home and self._homing.timed_out:
-                self.halt(STOPPED, self._homing.failure(), failed=True)
-        if home and x is not None and self.buffer.settled:
-            self._enter(self.cleared)
+        if self.reset.is_done(x):
+            if x is not None and self.buffer.settled:
+                self._enter(self.cleared)
+        elif failure := self.reset.failure:
+            self.halt(STOPPED, failure, failed=True)
         return False
 
     def _fall_back(self, x: Array) -> None:
@@ -313,15 +303,14 @@ class Supervision:
         if phase not in DRIVING:
             self._quarantine.close()
         if phase not in (RESET, PAUSED):
-            self.braking = None
-        elif self.phase in _ASKED and self._mode == "manual" and self._task.fallback:
-            self.braking = Braking(self._task)
+            self.reset.braking = None
+        elif self.phase in _ASKED:
+            self.reset.brake()
         self.phase, self.reason, self.failed = phase, "", False
         self.step = self._answered = 0
-        self._placing = self._placed = False
-        self._homing = Homing(self._task) if phase == RESET and self._mode == "fallback" else None
+        self.reset.begin()
         if phase in _ASKED:
-            self._teleports &= self._mode == "manual"
+            self.reset.leave()
             self._served = []
         if phase == EXPLORE:
             self.buffer.begin(self.episode)

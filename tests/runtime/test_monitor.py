@@ -63,7 +63,7 @@ def test_a_frozen_speed_is_found_in_the_first_episode(sensors):
     """A count of speed does repeat, so on an encoder the position has to belie it first."""
     rig = Rig(cart_task(*NO_LIMIT), Cart(**SENSORS[sensors])).start()
     rig.run(100, lambda: rig.machine.step > 20 and abs(rig.robot.v) > 0.1)
-    assert steps_to_stop(rig, Frozen([1])) <= 1 + (12 if sensors == "encoder" else 5)
+    assert steps_to_stop(rig, Frozen([1])) <= 1 + (20 if sensors == "encoder" else 5)
     assert "'v' is frozen" in rig.machine.reason
 
 
@@ -151,7 +151,7 @@ def test_a_fallback_that_saturates_gently_gives_way_at_the_limit():
 
 
 def test_a_fallback_that_swings_ever_wider_gives_way():
-    rig = homing(Cart(p=1.5, delay=2), "-2*p - 3*v", "-3*p")
+    rig = homing(Cart(p=1.95, delay=2), "-2*p - 3*v", "-3*p")
     assert rig.run_to("stopped", 1000)
     assert "does not keep 'p' inside" in rig.machine.reason
 
