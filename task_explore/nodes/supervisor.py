@@ -94,7 +94,7 @@ class Supervisor(GraphNode):
             self.subscribe(topics.MODEL, self._on_model)
         if self.options.real_time:
             self.subscribe(topics.TELEPORTED, self._on_teleported)
-        self._services = Services(
+        self._operator = Services(
             self, self._machine, self._nodes, self._states, self._link, self._diagnostics, self._now
         )
         self._prioritised = self.prioritise(CLOCK_PRIORITY)
@@ -152,7 +152,7 @@ class Supervisor(GraphNode):
         for status in message.status:
             self._diagnostics.hear(status)
             self._nodes.hear(status.name, status_values(status))
-        self._services.clear()
+        self._operator.clear()
 
     def _on_teleported(self, _: Any) -> None:
         self._settling = 2  # a state from before the teleport may still be on its way
@@ -165,7 +165,7 @@ class Supervisor(GraphNode):
             machine.give_up()
         if machine.frozen and (machine.cleared or machine.phase not in ACTIVE):
             machine.decide()
-        waits = machine.phase not in ACTIVE or self._services.time_stands or now < self._next_tick
+        waits = machine.phase not in ACTIVE or self._operator.time_stands or now < self._next_tick
         if not (self._lockstep and waits):
             self._step(now)
         if machine.asking and not self._lockstep:
@@ -177,7 +177,7 @@ class Supervisor(GraphNode):
         self._diagnostics.update(
             self._unready if machine.phase == IDLE else "",
             self._nodes.awaited(machine.episode) if self._is_waiting else "",
-            exploring=self._services.exploring,
+            exploring=self._operator.exploring,
             real_time_priority=self._prioritised,
             frame=self._states.frame,
             origin=list(self._states.origin),
@@ -215,7 +215,7 @@ class Supervisor(GraphNode):
                 self._transition.publish(self._rows.write(self._row, row, self._stamp))
 
     def _chores(self) -> None:
-        machine, services = self._machine, self._services
+        machine, services = self._machine, self._operator
         self._watch()
         if not services.started:
             self._link.connect()
