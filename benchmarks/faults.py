@@ -4,9 +4,12 @@ Sensor, wiring and timing faults and the clean hours drive the supervisor's own 
 time. Process faults, and a sample of the others, run on real processes.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +17,14 @@ import numpy as np
 from task_explore.plants.make import make_plant
 from task_explore.plants.world import load_world, parse_world
 from task_explore.runtime.effort import steps_outside
+from task_explore.runtime.vectors import get_stamp
 from task_explore.task.task import Task, load_task
+from tests.nodes.conftest import Lab
+from tests.nodes.test_faults import Bench
+from tests.nodes.test_on_a_robot import after, is_safe
 from tests.runtime.rig import Cart, Fault, Frozen, Gain, Offset, Restamped, Rig, Thinned, cart_task
 
+NODES = ("explorer", "estimator", "controller", "recorder")
 PATIENCE = 400  # steps after a fault
 CARTS: dict[str, dict[str, Any]] = {
     "noisy": {},
@@ -173,7 +181,37 @@ def clean(minutes: float, seeds: range, robots: tuple[str, ...] = (*CARTS, *VEHI
         print(f"  {robot}: {steps * rig.task.dt / 60:.1f} min, {refused} steps held, {ends}")
 
 
+def on_processes(faults: tuple[str, ...], seed: int) -> None:
+    """One graph on the stand-in puck at 10 Hz. A killed node ends it, so name at most one, last."""
+    rng = np.random.default_rng([seed, 3])
+    with TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
+        bench = Bench(lab, "reset: fallback")
+        for fault in faults:
+            bench.restart()
+            lab.idle(rng.uniform(0, 4))
+            assert lab.phase() in ("reset", "explore"), lab.status["supervisor"]
+            verb, _, name = fault.partition(" ")
+            node, struck = bench.graph.nodes().get(name), time.time_ns()
+            getattr(node, verb)() if node else bench.strike(fault)
+            lab.until(lambda: lab.phase() in ("stopped", "paused"))
+            noticed = time.time_ns()
+            lab.idle(0.3)
+            safe = [get_stamp(c) for c in after(bench.commands, struck) if is_safe(c)]
+            what = "safe command" if safe else "paused"
+            delay = (min(safe, default=noticed) - struck) / 1e9
+            print(
+                f"  {fault}: {what} after {delay:.2f} s: {lab.status['supervisor']['message'][:60]}"
+            )
+            if verb == "suspend":
+                node.resume()
+
+
 def main(quick: bool = False) -> None:
     campaign(range(1000, 1010 if quick else 1240))
+    print("on real processes, from the fault to the reaction")
+    sample = ("frozen", "frozen x", "leap", "reversed", "ignored", "slow", "silent", "nan", "jump")
+    for seed, name in enumerate(NODES[:1] if quick else NODES, 1000):
+        hangs = ("suspend explorer", "suspend estimator", "suspend recorder")
+        on_processes((*sample[seed % 2 :: 2], *hangs, f"kill {name}"), seed)
     print("clean running in simulated time; each run that ended early")
     clean(0.5 if quick else 2.5, range(1000, 1001 if quick else 1003))

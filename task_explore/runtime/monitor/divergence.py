@@ -28,7 +28,7 @@ class Divergence:
         """Something else has had the robot."""
         self._recent.clear()
         self._demand_before = np.full(len(self._task.inputs), np.inf)  # as its growth began
-        self._unslowed = np.zeros(len(self._task.states))  # steps
+        self._unslowed, self._fastest = np.zeros((2, len(self._task.states)))  # steps, and pace
         self._outside = self._inside = 0
         self._worst = self._worst_before = 0.0
 
@@ -70,7 +70,9 @@ class Divergence:
             return self._worse(int(feeding.argmax()), "runs away ever faster", which)
 
         # Less will do at a limit: where the demand saturates, only that the state has never slowed.
-        self._unslowed = (self._unslowed + 1) * (gain[:n_x] > 0.95)
+        self._fastest = np.maximum(self._fastest * (self._unslowed > 0), np.abs(moves))
+        kept_up = (gain[:n_x] > 0.95) & (np.abs(latest[:n_x]) > 0.95 * self._fastest)
+        self._unslowed = (self._unslowed + 1) * kept_up
         low, high = task.state_bounds
         leaving = np.where(moves > 0, x + moves > high, x + moves < low)
         if (runaway := leaving & (feeding | (self._unslowed > self._third))).any():
