@@ -45,7 +45,8 @@ def describe(
     """The description in the launch file `file`. `tasks` gives the default task by backend."""
 
     def nodes(context: Any) -> list[Any]:
-        included = Path(file).name not in (Path(word).name for word in sys.argv)
+        by_path = Path(file).resolve() in (Path(word).resolve() for word in sys.argv)
+        included = not (by_path or {PACKAGE, Path(file).name} <= set(sys.argv))
         if not included:
             typed = dict.fromkeys(word.partition(":=")[0] for word in context.argv)
             own_values(typed, (*arguments, PARAMS_FILE), shared=False)
