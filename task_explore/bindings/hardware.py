@@ -4,12 +4,10 @@ A task that lacks it still opens, fits and runs in simulation.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from task_explore.bindings.codecs import Binding
-from task_explore.errors import DataError
 from task_explore.records import Array
 from task_explore.task.task import Task
 
@@ -50,29 +48,3 @@ def check_hardware(task: Task, supervised: bool = True) -> None:
     """Raise a TaskError for the first of `hardware_faults`."""
     for key, text, remedy in hardware_faults(task, supervised):
         raise task.error(key, f"{text}: {remedy}")
-
-
-def check_message(task: Task, binding: Binding, message_type: Any) -> None:
-    """Raise DataError if a command topic's messages would carry an input outside its limits.
-
-    The safe command and both limits go through the wire format, which shows a `safe` constant that
-    overrides an input, and an integer field that wraps round. NaN means "not controlled".
-    """
-    from rclpy.serialization import deserialize_message, serialize_message
-
-    low, high = task.input_bounds
-    cases = {"lower limit": low, "upper limit": high, "safe command": safe_input(task)}
-    for case, u in cases.items() if np.isfinite(high - low).all() else ():
-        safe, where = case == "safe command", f"robot.command, topic '{binding.topic}'"
-        try:
-            data = serialize_message(binding.write(message_type(), u, safe=safe))
-        except (AssertionError, OverflowError):
-            raise DataError(f"{where}: the {case} does not fit its field: narrow it") from None
-        for index, value in binding.read_each(deserialize_message(data, message_type)):
-            least, most = (low[index], high[index]) if safe else (u[index], u[index])
-            slack = (1e-6 if safe else 0.1) * (high[index] - low[index])  # integers round
-            if value < least - slack or value > most + slack:
-                raise DataError(
-                    f"{where}: the {case} would arrive as {task.inputs[index]} = {value:g}, with "
-                    f"limits [{low[index]:g}, {high[index]:g}]: mend `safe`, or the limits"
-                )

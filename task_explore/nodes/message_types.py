@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+from rclpy.serialization import deserialize_message, serialize_message
+
 from task_explore.bindings.codecs import Binding, command_bindings, state_bindings
 from task_explore.bindings.control import ControlSignal, control_signals, release_request
-from task_explore.bindings.hardware import check_message
+from task_explore.bindings.hardware import safe_input
 from task_explore.bindings.messages import message_class
 from task_explore.errors import DataError, TaskExploreError
 from task_explore.task.robot import CommandTopic
@@ -42,6 +45,30 @@ def checked_class(task: Task, endpoint: Endpoint, name: str, hardware: bool = Tr
     if hardware and isinstance(endpoint, Binding) and is_command(endpoint):
         check_message(task, endpoint, kind)
     return kind
+
+
+def check_message(task: Task, binding: Binding, message_type: Any) -> None:
+    """Raise DataError if a command topic's messages would carry an input outside its limits.
+
+    The safe command and both limits go through the wire format, which shows a `safe` constant that
+    overrides an input, and an integer field that wraps round. NaN means "not controlled".
+    """
+    low, high = task.input_bounds
+    cases = {"lower limit": low, "upper limit": high, "safe command": safe_input(task)}
+    for case, u in cases.items() if np.isfinite(high - low).all() else ():
+        safe, where = case == "safe command", f"robot.command, topic '{binding.topic}'"
+        try:
+            data = serialize_message(binding.write(message_type(), u, safe=safe))
+        except (AssertionError, OverflowError):
+            raise DataError(f"{where}: the {case} does not fit its field: narrow it") from None
+        for index, value in binding.read_each(deserialize_message(data, message_type)):
+            least, most = (low[index], high[index]) if safe else (u[index], u[index])
+            slack = (1e-6 if safe else 0.1) * (high[index] - low[index])  # integers round
+            if value < least - slack or value > most + slack:
+                raise DataError(
+                    f"{where}: the {case} would arrive as {task.inputs[index]} = {value:g}, with "
+                    f"limits [{low[index]:g}, {high[index]:g}]: mend `safe`, or the limits"
+                )
 
 
 def simulated_type(binding: Binding) -> Any:

@@ -9,8 +9,9 @@ from std_msgs.msg import Bool, Float32, Int8, Int8MultiArray
 from task_explore.bindings.codecs import command_bindings
 from task_explore.bindings.control import ControlSignal
 from task_explore.bindings.findings import task_findings
-from task_explore.bindings.hardware import check_hardware, check_message
+from task_explore.bindings.hardware import check_hardware
 from task_explore.errors import DataError, TaskError
+from task_explore.nodes.message_types import check_message
 from task_explore.task.robot import ControlTopic
 from task_explore.task.task import parse_task
 

@@ -62,7 +62,13 @@ def bag_topics(lab):
 @pytest.mark.parametrize("name", ["drone", "car"])
 def test_a_simulation_takes_a_parameters_file_and_ends_by_itself(lab, launch, name):
     (lab.folder / "p.yaml").write_text("task_explore: {ros__parameters: {episodes: 9, out: out}}")
-    process = launch("task_explore", f"{name}_sim.launch.py", "params_file:=p.yaml", "episodes:=2", "explorer:=random")
+    process = launch(
+        "task_explore",
+        f"{name}_sim.launch.py",
+        "params_file:=p.yaml",
+        "episodes:=2",
+        "explorer:=random",
+    )
     assert process.finish() == 0, process.output
     assert (summary(lab)["task"], summary(lab)["episodes"]) == (name, 2)
 
@@ -97,7 +103,9 @@ def test_an_included_robot_follows_the_namespace_the_remapping_and_the_parameter
 
 
 def test_an_included_simulation_stays_a_simulation(lab, launch):
-    process = launch(parent(lab, "drone_sim.launch.py", out="out", episodes=2, explorer="random"), "of_parent:=1")
+    process = launch(
+        parent(lab, "drone_sim.launch.py", out="out", episodes=2, explorer="random"), "of_parent:=1"
+    )
     assert process.finish() == 0, process.output
     assert all(name.startswith("/sim_puck/") for name in bag_topics(lab) - {"/task_explore/run"})
 
