@@ -51,7 +51,7 @@ _STAMPS = (("header", "stamp"), ("stamp",), ("timestamp",))
 _ORIENTATIONS = (("pose", "pose", "orientation"), ("pose", "orientation"), ("orientation",), ("q",))
 
 # The numbers to take from a message, and what makes one value of them if there are several.
-Recipe = tuple[list[Getter], Callable[[Sequence[float]], float] | None]
+Extraction = tuple[list[Getter], Callable[[Sequence[float]], float] | None]
 
 
 def state_bindings(task: Task) -> list[Binding]:
@@ -116,7 +116,7 @@ class Binding:
         columns = []
         for field in self.fields:
             with self._naming_the_topic():
-                parts, combine = self._recipe(sample, field)
+                parts, combine = self._extraction(sample, field)
             numbers = np.column_stack([part(batch) for part in parts]).astype(np.float64)
             values = np.array([*map(combine, numbers.tolist())]) if combine else numbers[:, 0]
             columns.append(values * field.scale + field.offset)
@@ -182,7 +182,7 @@ class Binding:
             key = "state" if isinstance(self.spec, StateSource) else "command"
             raise DataError(f"robot.{key}, topic '{self.topic}': {error}") from None
 
-    def _recipe(self, message: Any, field: Term) -> Recipe:
+    def _extraction(self, message: Any, field: Term) -> Extraction:
         combine: Callable[[Sequence[float]], float] | None = None
         if field.rotation:
             paths = (*self._orientation_paths(message), *vector_paths(field.path[:-1]))
@@ -198,7 +198,11 @@ class Binding:
         return [getter(number_path(message, path)) for path in paths], combine
 
     def _reader(self, message: Any, field: Term) -> Getter:
-        (parts, combine), scale, offset = self._recipe(message, field), field.scale, field.offset
+        (parts, combine), scale, offset = (
+            self._extraction(message, field),
+            field.scale,
+            field.offset,
+        )
         if combine is None:
             (part,) = parts
             return lambda message: float(part(message)) * scale + offset

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from itertools import product
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from task_explore.bindings.agreement import Agreement, agreement, direction
-from task_explore.bindings.codecs import Binding, state_bindings
+from task_explore.bindings.codecs import Binding, command_bindings, state_bindings
 from task_explore.bindings.control import ControlSignal
 from task_explore.bindings.hardware import hardware_faults
 from task_explore.bindings.rotations import euler_angle, rotated
@@ -17,6 +18,14 @@ from task_explore.task.fields import Term
 from task_explore.task.task import Task
 
 _MOVE_IT = "drive the robot about, turning it too, while the check listens"
+# By the end of a command topic's name: its trap, and the file in examples/robots that avoids it.
+_TRAPS = {
+    "cmd_velocity_world": (
+        "cuts the thrust, under a Crazyflie's default controller",
+        "crazyswarm2",
+    ),
+    "setpoint_accel/accel": ("cannot brake, so a stopped drone coasts on", "mavros"),
+}
 
 
 class Finding(NamedTuple):
@@ -39,6 +48,10 @@ def task_findings(task: Task) -> Iterator[Finding]:
     """What a task file lacks for hardware."""
     for key, text, remedy in hardware_faults(task):
         yield Finding("problem", "task", f"{key} {text}", remedy)
+    for command, (ending, (trap, file)) in product(command_bindings(task), _TRAPS.items()):
+        if command.topic.endswith(ending):
+            remedy = f"command it as examples/robots/{file}.yaml does"
+            yield Finding("warning", "task", f"{command.topic} {trap}", remedy)
     if not np.isfinite(task.state_bounds).any():
         remedy = "give the states `limits`, and a `fallback` that brings the robot back"
         yield Finding("warning", "task", "nothing bounds where the robot goes", remedy)

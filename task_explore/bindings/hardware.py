@@ -33,6 +33,10 @@ def hardware_faults(task: Task, supervised: bool = True) -> Iterator[Fault]:
         example = ", ".join(f"{name}: ..." for name in task.inputs)
         remedy = f"write {{{example}}}, the inputs that are safe with no state"
         yield Fault("robot.safe_command", "is required on a robot", remedy)
+    if supervised and task.robot and not task.robot.control:
+        for topic in (each.topic for each in task.robot.command if "fmu/in/" in each.topic):
+            text = f"is required, since PX4 obeys {topic} against its pilot and its failsafes"
+            yield Fault("robot.control", text, "copy it from examples/robots/px4.yaml")
     for name, value, (low, high) in zip(
         task.inputs, safe_input(task), task.input_bounds.T, strict=True
     ):

@@ -80,7 +80,7 @@ def _refuse(options: Options, names: tuple[str, ...], reason: str) -> None:
 def free_namespace(options: Options) -> Iterator[str]:
     """One that no other run on this machine and in this ROS domain has."""
     given = options.namespace.strip("/")
-    if given and not re.fullmatch(r"[A-Za-z_]\w{0,60}(/[A-Za-z_]\w{0,60}){0,2}", given, re.ASCII):
+    if given and not re.fullmatch(r"[A-Za-z_]\w{0,60}(/[A-Za-z_]\w{0,60}){0,7}", given, re.ASCII):
         raise UsageError(f"the namespace '{shorten(given)}' must be letters, digits, _ and /")
     names: Iterator[str] = chain([SIMULATIONS], (f"{SIMULATIONS}_{n}" for n in count(2)))
     if options.robot or given:

@@ -16,7 +16,7 @@ from task_explore.task.robot import ControlTopic
 from task_explore.task.task import parse_task
 
 
-def cart(limits="{force: [-3, 3]}", safe="{force: 0}", command="fields: {linear.x: force}"):
+def cart(limits="{force: [-3, 3]}", safe="{force: 0}", command="fields: {x: force}", topic="push"):
     return parse_task(f"""
         dt: 0.1
         horizon: 10
@@ -27,7 +27,7 @@ def cart(limits="{force: [-3, 3]}", safe="{force: 0}", command="fields: {linear.
         power: 1
         limits: {limits}
         robot:
-          command: {{topic: push, {command}}}
+          command: {{topic: {topic}, {command}}}
           safe_command: {safe}
     """)
 
@@ -47,6 +47,13 @@ def test_an_unsafe_task_opens_but_reaches_no_robot(changes, words):
         with pytest.raises(TaskError, match=words):
             check_hardware(task, supervised)
     assert "problem" in [finding.level for finding in task_findings(task)]
+
+
+def test_the_known_traps_of_a_stack_are_named():
+    with pytest.raises(TaskError, match=r"robot\.control: is required, since PX4"):
+        check_hardware(cart(topic="/fmu/in/trajectory_setpoint"))
+    for topic, words in ("cf1/cmd_velocity_world", "thrust"), ("m/setpoint_accel/accel", "brake"):
+        assert any(words in finding.text for finding in task_findings(cart(topic=topic)))
 
 
 def test_only_a_supervisor_needs_a_safe_command():
