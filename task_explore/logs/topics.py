@@ -19,7 +19,8 @@ def read_topics(task: Task, bag: Bag, tally: Tally) -> Signals:
     """The states and commands in a bag, on one clock."""
     sources = state_bindings(task)
     bindings = [*sources, *(binding for binding in command_bindings(task) if binding.indices)]
-    readers, by_topic = [], {}
+    readers = []
+    by_topic: dict[str, _Reader] = {}
     for binding in bindings:
         topics = _topics_of(binding.topic, bag, tally)
         if not topics:

@@ -87,7 +87,8 @@ class _Listener(Node):
         self._named = named = partial(robot_topic, node_namespace=namespace, simulated=False)
         self._sources = {named(binding.topic): binding for binding in state_bindings(task)}
         self._commands = {named(binding.topic): binding for binding in command_bindings(task)}
-        self._signals = {named(signal.topic): signal for signal in control_signals(task)}
+        signals = {named(signal.topic): signal for signal in control_signals(task)}
+        self._needed: dict[str, Endpoint] = {**self._sources, **signals}
         # Whoever drives the robot meanwhile is heard here.
         self._driven = {
             named(getattr(binding.spec, "mux_output", None) or binding.topic): binding
@@ -100,7 +101,7 @@ class _Listener(Node):
 
     def connected(self) -> bool:
         """Subscribes to the topics that have appeared. True once waiting cannot help."""
-        needed: dict[str, Endpoint] = {**self._sources, **self._signals}
+        needed = self._needed
         settled = sum(bool(self._heard(topic).times) for topic in needed)
         for topic, endpoint in (self._driven | needed).items():
             publishers = [] if topic in self.heard else self.get_publishers_info_by_topic(topic)
@@ -122,7 +123,7 @@ class _Listener(Node):
             yield Finding("problem", "/clock", "no time was heard", "drop --use-sim-time")
             return
         usable: list[Heard] = []
-        for topic, endpoint in (*self._sources.items(), *self._signals.items()):
+        for topic, endpoint in self._needed.items():
             try:
                 yield from self._source_findings(topic, endpoint, usable)
             except TaskExploreError as error:

@@ -83,7 +83,8 @@ def _options(given: dict[str, Any], arguments: tuple[str, ...], included: bool) 
     The parent's settings are taken out of `given`: launch_ros would pass them to the nodes, but
     not to the run's set-up.
     """
-    pushed, texts = given.pop("ros_namespace", None) or "", {}
+    pushed = given.pop("ros_namespace", None) or ""
+    texts: dict[str, str] = {}
     named = own_values(given, arguments)
     namespace = joined_namespace(pushed, named.get("namespace", ""))
     for setting in given.pop("global_params", ()):

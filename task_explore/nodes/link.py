@@ -68,7 +68,7 @@ class RobotLink:
         # No pilot shares a simulation, and a dry run neither asks for control nor hands it back.
         live = node.options.robot and not node.options.dry_run
         self._signals = control_signals(task) if live else []
-        endpoints = (*sources, *command_bindings(task), *self._signals)
+        endpoints: list[Endpoint] = [*sources, *command_bindings(task), *self._signals]
         self._waiting: dict[Endpoint, str] = dict.fromkeys(endpoints, "")
         self._outlets: list[tuple[Binding, Any, Any]] = []
         self._topics: list[str] = []  # of the outlets, before remapping

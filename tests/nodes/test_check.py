@@ -112,3 +112,22 @@ def test_no_robot_at_all():
 def test_a_wrong_namespace_is_refused():
     with pytest.raises(UsageError, match="letters, digits"):
         check_robot(load_task(TASK), namespace="my bot")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("safe_command: {v_cmd: 0,", "safe_command: {v_cmd: 30,", "is 30, outside its limits"),
+        ("  v_cmd: [-0.22, 0.22]\n", "", "is required on a robot"),
+        ("  safe_command", "    safe: {linear.x: 30}\n  safe_command", "arrive as v_cmd = 30"),
+    ],
+)
+def test_what_could_send_too_much_fails_the_check_and_starts_no_node(lab, old, new, words):
+    task = lab.folder / "task.yaml"
+    task.write_text(TASK.read_text().replace(old, new))
+    launch = lab.command("launch", task, "--robot")
+    with circling_robot():
+        status, output = check("--namespace", "bot", "--wait", "30", "--seconds", "0.5", task=task)
+    assert status == 1 and words in output
+    assert launch.finish() == 2 and words in launch.output
+    assert not (lab.folder / "runs").exists()

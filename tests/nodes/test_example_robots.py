@@ -149,6 +149,11 @@ def test_an_f1tenth_car_goes_forwards_only_while_the_switch_is_held(robot, lab):
         robot.pilot(action)
         lab.until(lambda: lab.phase() == "stopped" and robot.speed < 0.02)
     assert not robot["timed_out"]
+    robot.pilot("hold")
+    findings = check_robot(parse_task(robot.task.read_text()), seconds=0.5, wait=30)
+    assert ("problem", "/drive", "a supervisor in /task_explore has it") in [
+        f[:3] for f in findings
+    ]
 
 
 @pytest.mark.parametrize("name", BASES)
