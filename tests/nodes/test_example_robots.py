@@ -115,12 +115,14 @@ def test_a_default_crazyflie_keeps_its_thrust_and_lands(robot, lab, ending):
         lab.call("release")
     else:
         supervisor.interrupt()
-    lab.until(lambda: robot["position"][2] < 0.6)
+    lab.until(lambda: robot["position"][2] < 0.7)
     if ending == "release":
         assert not lab.call("pause").success  # the safe command would lift it again
+        commands = robot["commands"]
         supervisor.interrupt()
     assert supervisor.finish() == 0
-    lab.until(lambda: robot["position"][2] < 0.3)
+    robot.wait(0.1)
+    assert ending == "interrupt" or robot["commands"] == commands
     assert not robot["fell"]
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +50,6 @@ class Bench:
         self.lab.until(lambda: self["pilot"] == action)
 
     def wait(self, seconds):
-        """By the robot's own account, so that nothing that it had to tell is still on its way."""
-        self.lab.idle(0)
-        end = self["time"] + seconds
+        """Until the robot itself reports from that much later."""
+        end = time.monotonic() + seconds
         self.lab.until(lambda: self["time"] > end)
