@@ -24,10 +24,10 @@ def joined_namespace(pushed: str, given: str) -> str:
 
     A parent often pushes its own argument of that name, which an included file inherits too.
     """
-    if given.startswith("/") and given != "/":
-        return given
-    pushed, given = pushed.rstrip("/"), given.strip("/")
-    return pushed if not given or pushed.endswith(f"/{given}") else f"{pushed}/{given}"
+    pushed, name = pushed.rstrip("/"), given.strip("/")
+    if not name or f"/{name}/" in f"{pushed}/":
+        return pushed
+    return given if given.startswith("/") else f"{pushed}/{name}"
 
 
 def remap_arguments(rules: Iterable[tuple[str, str]], options: Options) -> list[str]:

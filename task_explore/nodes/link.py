@@ -76,7 +76,7 @@ class RobotLink:
         for call in task.robot.on_release if task.robot and live else ():
             kind, request = release_request(call)
             self._calls.append((node.create_client(kind, node.robot_topic(call.service)), request))
-        self._driving = False
+        self._driving, self._safe = False, True  # at the last command
 
     def connect(self) -> None:
         """Make the publishers and subscriptions whose types are known by now."""
@@ -141,12 +141,18 @@ class RobotLink:
         self._driving = not self.without_control()
         if not self._driving:
             u, safe = safe_input(self._task), True
+        self._safe = safe
         for binding, publisher, message in self._outlets:
             if self._driving or binding.without_control:
                 publisher.publish(binding.write(message, u, stamp, safe))
 
     def release(self) -> None:
-        """Commands have ceased: make the `on_release` calls, if the robot was ours until now."""
+        """Commands cease. If the robot was ours, leave it safe and make the `on_release` calls.
+
+        A stack may keep its last command for a second, or for ever.
+        """
+        if self._driving and not self._safe:
+            self.send(safe_input(self._task), self._node.get_clock().now().nanoseconds, safe=True)
         if self._driving and self._calls:
             time.sleep(IN_FLIGHT)  # a set point that came after the calls would cancel them
             for client, request in self._calls:

@@ -165,7 +165,7 @@ def test_a_base_is_released_to_teleoperation_and_then_finds_home(robot, lab):
     assert problems == []
     assert "twist.angular agrees" in said
     robot.pilot("hold")
-    supervisor = supervise(robot)
+    supervise(robot)
     drive_until(robot, lambda: True)
     home = robot["position"]
     lab.call("release")
@@ -174,6 +174,5 @@ def test_a_base_is_released_to_teleoperation_and_then_finds_home(robot, lab):
     lab.until(lambda: robot.distance(home) > 0.15)
     robot.pilot("hold")
     drive_until(robot, lambda: robot.distance(home) < 0.1)
-    supervisor.interrupt()
-    assert supervisor.finish() == 0
+    lab.call("release")  # on the move: a TurtleBot would keep that speed
     lab.until(lambda: robot.speed < 0.002)

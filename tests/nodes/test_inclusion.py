@@ -18,6 +18,7 @@ NAMES = ("task", "dry_run", "episodes")
         ("/", "r1", "/r1"),
         ("/fleet", "r1", "/fleet/r1"),
         ("/fleet/r1", "r1", "/fleet/r1"),
+        ("/r1/arm", "/r1", "/r1/arm"),
         ("/rr1", "r1", "/rr1/r1"),
         ("/fleet", "/r1", "/r1"),
     ],
