@@ -1,8 +1,9 @@
-"""What `sparse` gains and costs, whether intervals hold, delay and sensor noise, and speed."""
+"""What `sparse` gains and costs, whether intervals hold, delay, noise, glitches and speed."""
 
 import time
 import tracemalloc
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy.signal import lfilter
@@ -10,6 +11,7 @@ from scipy.stats import ortho_group
 
 from task_explore.analyst import assess
 from task_explore.estimation.estimator import ESTIMATORS, Estimator
+from task_explore.learner import Learner
 from task_explore.models.dynamics import Dynamics
 from task_explore.plants.world import World, load_world, parse_world
 from task_explore.records import Array, Episode
@@ -21,6 +23,11 @@ FIRST_SEED = 1000
 # How many systems of each. Two runs on one system differ by chance, so a ratio near 1 needs many.
 FAMILIES = {"dense": 60, "weakly coupled": 60, "rotated": 200, "badly scaled": 60}
 UNITS = np.logspace(-3, 3, 6)  # of the badly scaled family's states
+CART = """
+{name: cart, dt: 0.05, horizon: 40, states: [p, v], inputs: [force], features: [p, v, force, 1],
+ known: {p: p + dt*v}, start: {p: 1}, cost: p**2 + 0.1*v**2 + 0.01*force**2, power: 4,
+ limits: {force: [-5, 5], p: [-2, 2]}, fallback: {force: -2*p - 3*v}}
+"""
 
 
 def main(quick: bool = False) -> None:
@@ -33,6 +40,7 @@ def main(quick: bool = False) -> None:
         seeds = range(FIRST_SEED, FIRST_SEED + (2 if quick else systems))
         compare(family, [Scorer(*random_system(family, seed)) for seed in seeds], (12, 50))
     noisy_links(2 if quick else 20)
+    glitches(2 if quick else 40)
     speed(quick)
 
 
@@ -117,6 +125,30 @@ def noisy_links(trials: int) -> None:
             f"{max(abs(fit.delay - delay) for fit in fits)} steps; sensor variance "
             f"{np.mean([fit.sensor_noise for fit in fits]):.3f} of 0.1; 90% intervals cover "
             f"{np.mean([_coverage(fit, truth) for fit in fits]):.1%}"
+        )
+
+
+def glitches(trials: int) -> None:
+    """A `Learner` on a cart, where one random sample of 320 is off in p (m) and v (m/s)."""
+    for size in (0.0, 0.0), (0.03, 0.6), (0.3, 6.0):
+        errors, left_out = [], []
+        for seed in range(FIRST_SEED, FIRST_SEED + trials):
+            rng, learner = np.random.default_rng(seed), Learner(parse_task(CART), seed=seed)
+            sensor = 0.001 * rng.standard_normal((8, 41, 2))
+            sensor[rng.integers(8), rng.integers(41)] += size
+            for noise in sensor:
+                x = np.array([1.0, 0.0])
+                for now, later in pairwise(noise):
+                    seen, u = x + now, learner.act(x + now)
+                    x = x + np.array([0.05 * x[1], rng.normal(0.05 * u[0] - 0.01 * x[1], 0.005)])
+                    learner.observe(seen, u, x + later)
+                learner.end_episode()
+            dynamics = learner.model(final=False).dynamics
+            errors.append(abs(dynamics.matrix[0, 1] - 0.99))
+            left_out.append(dynamics.transitions < 320)
+        print(
+            f"cart with a glitch of {size}: v's weight is off by {np.median(errors):.4f} in the "
+            f"median, {max(errors):.4f} at worst; steps left out in {sum(left_out)} of {trials}"
         )
 
 

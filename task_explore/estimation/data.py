@@ -75,9 +75,9 @@ class DataSet:
         start = len(self.states) - self._spare + max(longest_delay, self.task.max_delay_steps) + 1
         end = start + len(new.states)
         if end > len(self.states):
-            room = (0, max(end - len(self.states), len(self.states) // 2)), (0, 0)
+            room = max(end - len(self.states), len(self.states))
             self.states, self.inputs, self.next_states = (
-                np.pad(part, room, constant_values=np.nan) for part in self.episode
+                np.vstack([old, np.full((room, old.shape[1]), np.nan)]) for old in self.episode
             )
         for part, values in zip(self.episode, new.episode, strict=True):
             part[start:end] = values

@@ -75,7 +75,7 @@ def _comparable(
     latest = steps - min(usual, candidates[0])
     history = steps - unknown[np.searchsorted(unknown, latest, side="right").clip(1) - 1] - 1
     # In short episodes, long delays would leave too few steps to compare any on.
-    affordable = np.quantile(history, 0.75, method="higher") if len(steps) else -1
+    affordable = np.sort(history)[3 * len(steps) // 4] if len(steps) else -1
     delays = sorted({usual, *(each for each in candidates if max(each, usual) <= affordable)})
     return steps[history >= delays[-1]], delays
 

@@ -56,7 +56,7 @@ def accidents(data: DataSet, steps: Steps, context: Steps, delay: int) -> list[O
     """
     both = np.concatenate([context, steps])
     found = [] if _looks_clean(data, both, delay) else find_outliers(data, both)
-    found = [each for each in found if each.first >= steps[0]]
+    found = [each for each in found if each.first not in context]
     return found if len(found) <= max(ACCIDENTS * len(both), 2) else []
 
 

@@ -22,7 +22,7 @@ GROWTH = 1.5
 # Residuals that are not white have their effect measured over this many blocks of the data;
 # those that drift, over a few long ones as well.
 BLOCKS, LONG_BLOCKS = 24, 6
-CONTEXT = 15  # earlier steps for each column, against which a new episode's outliers are judged
+CONTEXT = 40  # earlier steps for each feature, against which a new episode's outliers are judged
 
 
 class RunningRegression:
@@ -73,9 +73,10 @@ class RunningRegression:
             self._start_over(np.concatenate(self._episodes[: self._chosen_after]))
             self._summed = self._chosen_after
         for steps in self._episodes[self._summed :]:
-            if any(surprises(self._fit, rows) for rows in self._rows(steps)):
-                steps = self._without_outliers(steps)
-            self._sum(steps)
+            for rows in self._rows(steps):
+                if surprises(self._fit, rows):
+                    rows = self._data.rows(self._without_outliers(rows.steps), self._delay)
+                self._sum(rows)
             self._summed += 1
         found = self._sums.information()
         if not (self._scores and found.table.size):
@@ -97,7 +98,8 @@ class RunningRegression:
             self._sums = Instrumented(self.task, self._sensor, self._delay)
         else:
             self._sums = LeastSquares(self.task)
-        self._sum(steps)
+        for rows in self._rows(steps):
+            self._sum(rows)
         counts = [BLOCKS, LONG_BLOCKS] if fit and fit.drifts() else [BLOCKS] if self._sensor else []
         sizes = sorted({min(max(len(steps) // count + 1, 10), CHUNK) for count in counts})
         self._scores = [block_scores(self._sums, self._rows(steps), size) for size in sizes]
@@ -110,9 +112,8 @@ class RunningRegression:
     def _rows(self, steps: Steps) -> Iterator[Rows]:
         return (self._data.rows(chunk, self._delay) for chunk in chunks(steps))
 
-    def _sum(self, steps: Steps) -> None:
-        self._recent = np.concatenate([self._recent, steps])[-CONTEXT * len(self._sums.factor) :]
-        for chunk in chunks(steps):
-            self._sums.add(self._data.rows(chunk, self._delay))
-            seen = np.vstack([self._reach, self._data.states[chunk], self._data.next_states[chunk]])
-            self._reach = np.array([seen.min(axis=0), seen.max(axis=0)])
+    def _sum(self, rows: Rows) -> None:
+        self._sums.add(rows)
+        self._recent = np.concatenate([self._recent, rows.steps])[-CONTEXT * self._sums.n_phi :]
+        seen = np.concatenate([self._reach, rows.states, self._data.next_states[rows.steps]])
+        self._reach = np.array([seen.min(axis=0), seen.max(axis=0)]) if len(seen) else seen
