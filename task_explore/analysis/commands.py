@@ -104,13 +104,14 @@ def chosen_timeout(data: DataSet, log: Log) -> float | None:
 
 def chosen_shift(data: DataSet, misfit: Misfit, tally: Tally) -> float:
     """The part of the delay (s) that whole steps cannot express: at most half a step."""
-    parts, now = np.arange(-5 if misfit.delay else 0, 6) / 10, misfit.acting
+    parts, now = np.r_[-10, -5:6, 10] / 10, misfit.acting
     scores = {
         part: misfit(now + abs(part) * ((misfit.later if part > 0 else misfit.sooner) - now))
-        for part in parts
+        for part in parts[parts >= -misfit.delay]
     }
     best = min(scores, key=scores.__getitem__)
-    if not scores[best] < scores[0] - CLEARLY:
+    # A whole step is a delay that the task rules out, which the verdict must see.
+    if abs(best) == 1 or not scores[best] < scores[0] - CLEARLY:
         return 0.0
     shift = float(best) * data.task.dt
     text = f"steps had their commands shifted by {shift:+.3g} s, the delay's part within a step"

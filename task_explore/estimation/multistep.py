@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 
 from task_explore.estimation.data import DataSet, Mask, spread
 from task_explore.estimation.delay import allowed_delays
-from task_explore.estimation.linear import or_else
+from task_explore.estimation.linear import ROUNDING, or_else
 from task_explore.estimation.validation import predicted, run_lengths
 from task_explore.models.dynamics import Dynamics, covariance_root, linearise
 from task_explore.models.rollout import Trajectory
@@ -45,7 +45,8 @@ class Windows:
         weights = (ahead + 1.0) * (ahead < run_lengths(usable)[starts])
         self._weights = weights / max(weights.sum(), 1.0)
         self._logged = data.next_states.take(starts + ahead, axis=0, mode="clip")
-        self._least = 1e-24 * np.mean(self._first[:, task.learned_rows] ** 2, axis=0) + 1e-300
+        sizes = np.abs(self._first[:, task.learned_rows]).max(axis=0, initial=0.0)
+        self._least = (ROUNDING * or_else(sizes)) ** 2
 
     def _predict(self, dynamics: Dynamics) -> tuple[Trajectory, Array, Array]:
         path = predicted(self.data, dynamics, self.starts, AHEAD, self._first)
@@ -71,7 +72,7 @@ class Windows:
             sensitivity, values = slopes @ sensitivity, self.data.features(x, u)
             for index, row in enumerate(task.learned_rows):
                 sensitivity[:, row, index * n_phi : (index + 1) * n_phi] += values
-            np.clip(sensitivity, -1e60, 1e60, out=sensitivity)
+            np.clip(sensitivity, -1e30, 1e30, out=sensitivity)
             scale = np.sqrt(weights[:, None] / errors)
             weighted = sensitivity[:, task.learned_rows] * scale[..., None]
             curvature += weighted.reshape(-1, size).T @ weighted.reshape(-1, size)
@@ -132,7 +133,7 @@ class _Problem:
         return (np.log(self._windows.errors(dynamics)).sum() + self._weight * offset @ offset) / 2
 
     def minimised(self, start: Dynamics, iterations: int = 15) -> Dynamics:
-        """By trust-region Gauss-Newton, with each unknown scaled by its curvature at the start."""
+        """By Gauss-Newton with Powell's dogleg, each unknown scaled by its first curvature."""
 
         moves = self._root.reshape(*start.matrix.shape, -1)
 
@@ -150,13 +151,14 @@ class _Problem:
             )
 
         origin = np.zeros(len(self._root))
-        scale = np.diag(derivatives(*origin)[1]) ** -0.5
+        scale = np.maximum(np.diag(derivatives(*origin)[1]), self._weight) ** -0.5
+        damping = 1e-7 * np.eye(len(origin))  # or rounding could leave the curvature indefinite
         found = minimize(
             lambda y: self.loss(model(scale * y)),
             origin,
-            method="trust-exact",
+            method="dogleg",
             jac=lambda y: scale * derivatives(*scale * y)[0],
-            hess=lambda y: np.outer(scale, scale) * derivatives(*scale * y)[1],
+            hess=lambda y: np.outer(scale, scale) * derivatives(*scale * y)[1] + damping,
             options={"maxiter": iterations, "gtol": 3e-3, "initial_trust_radius": 4.0},
         )
         return model(scale * found.x)

@@ -1,8 +1,9 @@
-"""Logs of the usual identification experiments, whose truth is known."""
+"""Logs of the usual identification experiments, whose truth is known, and of useless ones."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 
 from task_explore.analysis.fitting import Method, fit
 from task_explore.analysis.preparation import prepare
@@ -20,10 +21,10 @@ DRONE = parse_task("""
 """)
 
 
-def fitted(task, folder, rows):
+def fitted(task, folder, rows, **method):
     header = ",".join(["t", *task.states, *task.inputs])
     np.savetxt(folder / "log.csv", rows, "%.6f", ",", header=header)
-    return fit(task, prepare(task, [folder / "log.csv"]), Method())
+    return fit(task, prepare(task, [folder / "log.csv"]), Method(**method))
 
 
 @pytest.mark.parametrize("delay", [0, 3])
@@ -54,3 +55,17 @@ def test_a_closed_loop_with_sensor_noise_and_no_process_noise_is_informative(tmp
     assert result.verdict.level == "informative" and result.model.dynamics.excited.all()
     assert_allclose(result.model.matrix[0, [0, 2]], [0.985, 0.0448], atol=5e-4)
     assert result.model.standard_errors.max() < 1e-3
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("count", "unit"), [(3, 1.0), (8, 1.0), (150, 1e6)])
+def test_few_steps_or_an_idle_state_can_be_refined(tmp_path, count, unit):
+    task = parse_task("""
+    {name: idle, dt: 0.1, horizon: 30, states: [v, w], inputs: [u], features: [v, w, u, 1],
+     cost: (v - 1)**2 + u**2, power: 1}
+    """)
+    sent, noise = np.random.default_rng(0).normal(size=(2, count))
+    v = unit * lfilter([0, 1], [1, -0.9], sent + 0.1 * noise)
+    rows = np.c_[0.1 * np.arange(count), v, 0 * v, sent]
+    dynamics = fitted(task, tmp_path, rows, refine=True).model.dynamics
+    assert np.isfinite(dynamics.matrix).all() and np.isfinite(dynamics.covariance).all()

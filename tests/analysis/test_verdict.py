@@ -63,10 +63,11 @@ def test_an_uninformative_log(fitted, law, options, cause):
     assert result.verdict.headline in result.model.notes
 
 
-def test_a_delay_that_the_task_rules_out(fitted):
-    verdict = fitted(lambda k, v, rng: np.sin(k // 6 * 7.0), delay=9).verdict
+@pytest.mark.parametrize("delay", [4, 9])
+def test_a_delay_that_the_task_rules_out(fitted, delay):
+    verdict = fitted(lambda k, v, rng: np.sin(k // 6 * 7.0), delay=delay).verdict
     assert verdict.level != "informative"
-    assert "best 0.9 s later" in " ".join(verdict.doubts)
+    assert f"best 0.{delay} s later" in " ".join(verdict.doubts)
 
 
 def test_one_sine_wave_cannot_show_the_delay(fitted):
