@@ -29,9 +29,9 @@ def agreement(times: Array, values: Array, rates: Array) -> Agreement | None:
     times, values, rates = times[usable], values[usable], rates[usable]
     if len(times) < 10 or times[-1] - times[0] < 2 * WINDOW:
         return None
-    stride = max(1, round(WINDOW * len(times) / (times[-1] - times[0])))
+    window = max(1, round(WINDOW * len(times) / (times[-1] - times[0])))
     integral = cumulative_trapezoid(rates, times, axis=0, initial=0)
-    moved, claimed = values[stride:] - values[:-stride], integral[stride:] - integral[:-stride]
+    moved, claimed = values[window:] - values[:-window], integral[window:] - integral[:-window]
     # Second differences of white noise have six times its variance.
     noise = _size(np.diff(values, 2, axis=0)) / np.sqrt(6)
     size = max(_size(moved), _size(claimed))
