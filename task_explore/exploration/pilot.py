@@ -121,18 +121,17 @@ class Pilot:
         self, safety: EpisodeFilter, x: Array, wanted: Array, left: float
     ) -> tuple[Array, bool]:
         """The safe and affordable input nearest to `wanted`, and whether it counts as recovery."""
-        task = self.task
-        if not self._finished:
-            u, mode = safety(x, self.step, self._sent, wanted)
-            if mode is not Mode.BACKUP and self._commitment(u) <= left:
-                return u, False
-            self._finished = mode is not Mode.PROBE and left < _LAST_SHARE * self._allowed
-        backup = safety.backup(x, self.step, self._sent[-1])
+        task, previous = self.task, self._sent[-1]
+        if self._finished:
+            wanted = safety.backup(x, self.step, previous)
+        u, mode = safety(x, self.step, self._sent, wanted)
+        if not self._finished and mode is not Mode.BACKUP and self._commitment(u) <= left:
+            return u, False
+        self._finished |= mode is not Mode.PROBE and left < _LAST_SHARE * self._allowed
+        backup = safety.backup(x, self.step, previous)
         # A backup that outspends the budget must still be dithered, or no model is ever found.
-        if not self._finished and mode is Mode.PROBE:
-            slight = task.energy(u - backup + task.trim_input) < task.energy(backup)
-            return u if slight else backup, True
-        return backup, True
+        slight = task.energy(u - backup + task.trim_input) < task.energy(backup)
+        return u if mode is Mode.PROBE and slight else backup, True
 
     def _spent(self) -> float:
         """Exploration makes way for recovery's energy, so that the sum seldom passes the budget."""

@@ -15,7 +15,6 @@ from task_explore.runtime.vectors import Request
 from task_explore.task.task import Task
 
 PROBATION = 2  # horizons of good service that make a policy the last good one
-LOOK_AHEAD = 5  # steps
 
 
 def is_endless(task: Task, options: Options) -> bool:
@@ -66,13 +65,11 @@ class Serving:
 
     def act(self, request: Request) -> Array | None:
         """The input for this state, or None if no policy is left."""
-        before, self.state = self.state, request.state
-        if request.step == 0 or not self._steps:
-            before = request.state
+        self.state = request.state
         time = (self._steps if request.step is None else request.step) * self.task.dt
         self._steps += 1
         while self.current is not None:
-            u, trouble = self._try(self.current, request, before, time)
+            u, trouble = self._try(self.current, request, time)
             if not trouble:
                 self.current.good_steps += 1
                 return u
@@ -82,9 +79,7 @@ class Serving:
             self._tell(f"dropped the policy of {dropped.name}, since {trouble}: {sequel}")
         return None
 
-    def _try(
-        self, candidate: Candidate, request: Request, before: Array, time: float
-    ) -> tuple[Array | None, str]:
+    def _try(self, candidate: Candidate, request: Request, time: float) -> tuple[Array | None, str]:
         task, x = self.task, request.state
         step = None if self.endless else request.step
         # Given no history, a policy goes by its own outputs, of which the check's is not one.
@@ -103,12 +98,9 @@ class Serving:
             self._high_costs.clear()
         else:
             self._high_costs.append(cost)
-        if self.last_good and candidate.good_steps < PROBATION * task.horizon:
-            ahead, (low, high) = x + LOOK_AHEAD * (x - before), task.state_bounds
-            if (outside := (ahead < low) | (ahead > high)).any():
-                return None, f"{task.states[int(outside.argmax())]} was heading for its limit"
-            if self._high_costs:
-                return None, "the cost rose far above what its model expects"
+        on_probation = self.last_good and candidate.good_steps < PROBATION * task.horizon
+        if on_probation and self._high_costs:
+            return None, "the cost rose far above what its model expects"
         if len(self._high_costs) == self._high_costs.maxlen:
             costs, half = list(self._high_costs), len(self._high_costs) // 2
             if not fmean(costs[half:]) < fmean(costs[:half]):

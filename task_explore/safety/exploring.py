@@ -46,6 +46,7 @@ class EpisodeFilter:
         self._states = np.full((task.horizon, len(task.states)), np.nan)
         self._least_steps = 3 if task.nominal or tried else len(task.features) + 4
         self._next_fit = 0
+        self._dithered: Array | None = None  # the backup's input, if the last step was a probe
         self._modes: Counter[Mode] = Counter()
         self._at_risk = np.zeros(len(task.states))
 
@@ -53,6 +54,9 @@ class EpisodeFilter:
         """The input to send in place of `wanted`, and its mode."""
         task, time = self._task, step * self._task.dt
         self._states[step] = x
+        if self._dithered is not None:  # the budget or the caller may have changed the input
+            self._dither.record(sent[-1] - self._dithered)
+            self._dithered = None
         if step:
             self._monitor.observe(self._states[step - 1], sent[-1 - self._filter.dynamics.delay], x)
             self._filter.models.disturbance[:] = self._monitor.disturbance
@@ -87,7 +91,7 @@ class EpisodeFilter:
         most = 2 * violation + MARGIN**2
         if self._informed and self._filter.violation(x, time, sent, u, most) > most:
             u, _ = self._filter.blend(x, time, sent, backup, u, most)
-        self._dither.record(u - backup)
+        self._dithered = backup
         return u
 
     def _refit(self, step: int, sent: list[Array]) -> None:

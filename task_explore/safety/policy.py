@@ -17,7 +17,7 @@ from task_explore.safety.prediction import refused
 from task_explore.task.task import Goal, Task
 
 _GROWTH = 0.8  # of the way from the states seen to a limit: no refit follows, so further at once
-_PAIRED = 64  # episodes
+_PAIRED = 16  # episodes
 _JUMP = 0.25  # of a state's room: calls further apart are not steps of one robot
 
 

@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from task_explore.task.robot import ResetSpec
 from task_explore.task.task import Goal
 
 ROLLOUTS = 40
+FILTERED = 10  # of them are run again behind the filter: those that come nearest to a limit
 HORIZONS = 4  # of a policy that serves without end
 MOST_DIVERGING = 0.1  # share of the rollouts
 ALARM = 4.0  # times the cost that rollouts reach, counted from their lowest
@@ -51,9 +52,12 @@ def validate(
         return Validation(
             f"it would take {name} outside its limits for good: weigh it more, or set a nearer goal"
         )
+    peak = np.quantile(costs[:, ~diverging].max(axis=0), 0.9)
     firmer = "give a firmer `fallback`, or widen the limits"
     if isinstance(policy, FilteredPolicy):
-        path, costs = _rollouts(policy, start, goal, endless)
+        closeness = Constraints(task, None, None).closeness(path.states).max(axis=(0, 2))
+        path, filtered = _rollouts(policy, start, goal, endless, closeness.argsort()[-FILTERED:])
+        peak = max(peak, filtered.max())
         if policy.blocked(np.median(path.states[-1], axis=0)):
             return Validation(
                 "the model cannot show that the limits can be kept, so the safety filter holds it "
@@ -62,18 +66,20 @@ def validate(
     outside = ((path.states[1:] < low) | (path.states[1:] > high)).any(axis=0)
     if outside.any():
         return Validation(
-            f"it would take {task.states[outside.sum(axis=0).argmax()]} outside its limits in "
-            f"{outside.any(axis=1).mean():.0%} of rollouts, in spite of the safety filter: explore "
-            f"for more episodes, {firmer}"
+            f"it could take {task.states[outside.sum(axis=0).argmax()]} outside its limits, in "
+            f"spite of the safety filter: explore for more episodes, {firmer}"
         )
-    peak = np.quantile(costs[:, ~diverging].max(axis=0), 0.9)
     return Validation(alarm=float(lowest + ALARM * (peak - lowest)))
 
 
 def _rollouts(
-    policy: Policy | FilteredPolicy, start: Array, goal: Goal, endless: bool
+    policy: Policy | FilteredPolicy,
+    start: Array,
+    goal: Goal,
+    endless: bool,
+    chosen: Any = slice(None),
 ) -> tuple[Trajectory, Array]:
-    """With their step costs (steps, ROLLOUTS). Every call draws the same models and noise."""
+    """The `chosen` rollouts, and their step costs (steps, count). Every call draws the same."""
     task, dynamics = policy.task, policy.dynamics
     rng, steps = np.random.default_rng(0), task.horizon * (HORIZONS if endless else 1)
     # Even a quiet robot that starts at its goal is somewhat off it; less so next to a limit.
@@ -86,15 +92,21 @@ def _rollouts(
         recent = sent[-1 - dynamics.delay :]
         return policy(x, None if endless else step, goal, time=step * task.dt, history=recent)
 
+    noise, sensor_noise = (
+        antithetic_noise(covariance, rng, steps, ROLLOUTS // 2)[:, chosen]
+        for covariance in (dynamics.noise, np.diag(dynamics.sensor_noise))
+    )
+    advance = partial(next_state, task, draw(dynamics, rng, ROLLOUTS)[chosen])
+    starts = start + spread * rng.uniform(-1, 1, (ROLLOUTS, len(start)))[chosen]
     path = rollout(
         task,
-        partial(next_state, task, draw(dynamics, rng, ROLLOUTS)),
-        start + spread * rng.uniform(-1, 1, (ROLLOUTS, len(start))),
+        advance,
+        starts,
         law,
         steps,
         delay=dynamics.delay,
-        noise=antithetic_noise(dynamics.noise, rng, steps, ROLLOUTS // 2),
-        sensor_noise=antithetic_noise(np.diag(dynamics.sensor_noise), rng, steps, ROLLOUTS // 2),
+        noise=noise,
+        sensor_noise=sensor_noise,
     )
     with np.errstate(all="ignore"):
         return path, step_costs(task, path, task.context(0.0, goal)[1:])
