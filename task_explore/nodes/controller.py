@@ -16,7 +16,13 @@ from task_explore.nodes.markers import Scene
 from task_explore.runtime import topics
 from task_explore.runtime.node_monitor import checksum
 from task_explore.runtime.processes import ANSWER_PRIORITY
-from task_explore.runtime.saved import checked_candidate, read_saved, saved_task
+from task_explore.runtime.saved import (
+    checked_candidate,
+    is_model_free,
+    read_saved,
+    saved_task,
+    servable_model,
+)
 from task_explore.runtime.serving import Candidate, Serving, is_endless
 from task_explore.runtime.supervision import EXPLORE, IDLE, PAUSED, RELEASED, RESET, STOPPED
 from task_explore.runtime.vectors import RequestCodec, get_stamp, read_named, write_named
@@ -43,6 +49,8 @@ class Controller(GraphNode):
         self._alone = bool(saved) and "estimator" in options.nodes  # no launcher has set `nodes`
         if self._alone:
             check_hardware(task, supervised=False)
+            if not is_model_free(saved):
+                saved = servable_model(saved, options.model, task, redesign=True).to_json()
         self._serving = Serving(task, self._alone or is_endless(task, options), self._dropped)
         self._codec, self._answer = RequestCodec(task.states, task.inputs), JointState()
         self._worker = ThreadPoolExecutor(1)

@@ -9,9 +9,9 @@ from task_explore.records import Array, Episode, is_number
 from task_explore.task.task import Task
 
 _EXTREMES = 64  # steps that judge each side of each input: those that asked for most
-_LEVELS = np.linspace(0, 1, 21)[:, None]  # of the largest input sent
+_LEVELS = np.linspace(0, 1, 21)[:, None]  # of the way from the usual input to the largest
 _LAGS = 6  # steps beyond the delay, at which an effect is looked for
-_CHI_SQUARE = 4.0  # two standard deviations
+_CHI_SQUARE = 1.0  # one standard deviation: the sampled models cover the doubt in its gain
 
 
 @np.errstate(all="ignore")
@@ -31,7 +31,7 @@ def input_reach(task: Task, dynamics: Dynamics, episodes: Sequence[Episode]) -> 
         return None
     x, u, following = states[whole], acting[whole], following[whole]
     variance = dynamics.noise.diagonal() + 2 * dynamics.sensor_noise + 1e-300
-    reach = np.tile(task.trim_input, (2, 2, 1))
+    reach = np.tile(np.median(u, axis=0), (2, 2, 1))
     for i, trim in enumerate(task.trim_input):
         without = predict(task, dynamics, x, np.where(np.arange(u.shape[1]) == i, trim, u))
         effect = predict(task, dynamics, x, u) - without
@@ -42,7 +42,7 @@ def input_reach(task: Task, dynamics: Dynamics, episodes: Sequence[Episode]) -> 
         pushes = [slope * np.nan_to_num(_lagged(inputs[:, i], lag)[whole] - trim) for lag in lags]
         acts = _sign_holds(np.transpose(pushes), x, (following - without)[:, row])
         for side, sign in enumerate((-1, 1)):
-            asked = np.maximum(sign * (u[:, i] - trim), 0.0)
+            asked = np.maximum(sign * (u[:, i] - reach[0, side, i]), 0.0)
             rows, levels = np.argsort(asked)[-_EXTREMES:], _LEVELS * asked.max()
             at, clipped = (np.tile(part[rows], (len(levels), 1, 1)) for part in (x, u))
             clipped[..., i] -= sign * np.maximum(asked[rows] - levels, 0.0)
@@ -50,6 +50,11 @@ def input_reach(task: Task, dynamics: Dynamics, episodes: Sequence[Episode]) -> 
             misfit = (errors**2 / variance).sum(axis=(1, 2))
             earliest = np.argmax(misfit <= misfit.min() + _CHI_SQUARE) if acts else 0
             reach[:, side, i] += sign * levels[[-1, earliest], 0]
+        if acts:
+            reach[:, 0, i], reach[:, 1, i] = (
+                np.minimum(reach[:, 0, i], trim),
+                np.maximum(reach[:, 1, i], trim),
+            )
     return reach
 
 

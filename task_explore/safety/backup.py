@@ -30,8 +30,8 @@ def backup_gains(
     sizes = np.where(sizes > 0, sizes, 1.0)
     with np.errstate(all="ignore"):
         slopes = _significant_slopes(task, dynamics)
-        if constraints.input_reach is not None and not task.nominal:
-            slopes[:, n_x:] *= np.ptp(constraints.input_reach[1], axis=0) > 0
+        if not task.nominal:
+            slopes[:, n_x:] *= constraints.effective
         following = predict(task, dynamics, start, task.trim_input)
     if not (np.isfinite(slopes).all() and np.isfinite(following).all() and slopes[:, n_x:].any()):
         return

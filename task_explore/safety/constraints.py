@@ -54,42 +54,31 @@ class Constraints:
         self._seen = np.clip(hull(self.reach, self.middle), *self.bounds)
         self.trusted_states = self._grown(growth)
         self.amplitude = task.input_scale * np.sqrt(task.power)  # of the budget, in one input
+        # The inputs that a backup law may count on. With no record, they are those of the budget.
+        budget = task.trim_input + self.amplitude * _OUTWARDS
+        self.authority = task.limit_input(budget if input_reach is None else input_reach[1])
+        self.effective = np.ptp(self.authority, axis=0) > 0  # of each input
 
     def leaving(self, x: Array, pace: Array) -> NDArray[np.bool_]:
         """(...): whether a state is on course out of the trust region, by no model but its pace."""
         heading, (low, high) = x + _COASTING * pace, self.trusted_states
         return ((heading < np.minimum(low, x)) | (heading > np.maximum(high, x))).any(axis=-1)
 
-    @property
-    def largest_inputs(self) -> Array:
-        """(2, n_u): how far from trim each was sent, and delivered."""
-        assert self.input_reach is not None
-        return np.abs(self.input_reach - self._task.trim_input).max(axis=1)
-
     def trusted_inputs(self) -> Array:
         """A multiple of the inputs sent. One that has shown no effect may be small at least."""
         task = self._task
         if self.input_reach is None:
             return task.input_bounds
-        sent, delivered = self.largest_inputs
-        size = np.maximum(INPUT_GROWTH * sent, SMALL_INPUT * self.amplitude * (delivered == 0))
+        sent = np.abs(self.input_reach[0] - task.trim_input).max(axis=0)
+        size = np.maximum(INPUT_GROWTH * sent, SMALL_INPUT * self.amplitude * ~self.effective)
         return task.limit_input(task.trim_input + size * _OUTWARDS)
 
     def steerable(self) -> bool:
-        """Whether some input has been seen to deliver a fair part of its demand, each way."""
+        """Whether some input has been seen to deliver a fair part of what was asked of it."""
         if self.input_reach is None:
             return False
-        sent, delivered = np.abs(self.input_reach - self._task.trim_input)
-        asked = np.minimum(sent, self.amplitude)
-        shown = (delivered > asked / 4) | (asked < asked.max(axis=0) / 4)
-        return bool(shown.all(axis=0).any())
-
-    def authority(self) -> Array:
-        """The inputs that a backup law may count on. With no record, those of the budget."""
-        task = self._task
-        if self.input_reach is None:
-            return task.limit_input(task.trim_input + self.amplitude * _OUTWARDS)
-        return task.limit_input(self.input_reach[1])
+        sent, delivered = np.ptp(self.input_reach, axis=1)
+        return bool((delivered > np.minimum(sent, 2 * self.amplitude) / 4).any())
 
     def soft(self, noise: Array) -> SoftConstraints:
         """Somewhat inside the trust region, and clear of the limits by `noise` (n_x,) or more."""

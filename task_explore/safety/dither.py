@@ -30,8 +30,8 @@ class Dither:
         if constraints.input_reach is not None:
             # A dither that taught too little was too quick: an encoder, a lag or noise hid it.
             self._hold = min(1 + dynamics.transitions // 30, 1 + task.horizon // 12, 3)
-            sent = (constraints.largest_inputs[0] / constraints.amplitude).min()
-            self._level = np.clip(sent / 2 / self._hold**2, _FIRST_LEVEL, SMALL_INPUT)
+            sent = (np.ptp(constraints.input_reach[0], axis=0) / constraints.amplitude).min()
+            self._level = np.clip(sent / 3 / self._hold**2, _FIRST_LEVEL, SMALL_INPUT)
             self._highest = 1.0
         self._growth = _GROWTH ** (1 / (1 + dynamics.delay / self._hold / 2))
         # Keeping the sums near zero adds two fifths to the energy. The backup law keeps half of
@@ -41,6 +41,7 @@ class Dither:
             self._hold * task.max_change / 2 / self._highest,
         )
         self._sums = np.zeros((2, len(task.inputs)))
+        self.leaving = False  # whether the robot is on course out of the trust region
         self._noise = np.zeros(len(task.states))
         self._recent: deque[Array] = deque(maxlen=_WATCHED)
 
@@ -58,7 +59,7 @@ class Dither:
         recent, constraints = self._recent, self._constraints
         recent.append(x)
         unwinding = -0.5 * self._sums[0] - 0.1 * self._sums[1]
-        leaving = bool(constraints.leaving(x, (x - recent[0]) / _WATCHED))
+        self.leaving = leaving = bool(constraints.leaving(x, (x - recent[0]) / _WATCHED))
         calm = not leaving or helpless
         if calm and len(recent) >= 3:
             jolt = np.abs(x - 2 * recent[-2] + recent[-3])

@@ -60,11 +60,11 @@ class EpisodeFilter:
         if step:
             self._monitor.observe(self._states[step - 1], sent[-1 - self._filter.dynamics.delay], x)
             self._filter.models.disturbance[:] = self._monitor.disturbance
-        lacking = not self._informed or self._filter.helpless
+        lacking = self._dither.leaving and (self._filter.helpless or not self._informed)
         due = self._monitor.refuted or (lacking and step >= self._next_fit)
         if due and not task.fallback and step >= self._least_steps:
             self._refit(step, sent)
-            self._next_fit = step + 2 + step // 3
+            self._next_fit = step + 1 + step // 6
         violation, trusted = np.inf, self._informed and not self._monitor.refuted
         if trusted:
             low, high = self.soft_constraints.inputs
@@ -106,7 +106,10 @@ class EpisodeFilter:
         dynamics = estimator.fit()
         inputs = input_reach(task, dynamics, [episode])
         if inputs is not None and before.input_reach is not None:
-            inputs = np.array(list(map(hull, inputs, before.input_reach)))
+            wider = (
+                np.ptp(inputs, axis=1, keepdims=True) > np.ptp(before.input_reach, axis=1)[:, None]
+            )
+            inputs = np.where(wider, inputs, before.input_reach)
         known = Constraints(task, hull(before.reach, states), inputs)
         self._filter = SafetyFilter(
             task, dynamics, known, states[-1], sent, self._rng, self._filter.models.gain

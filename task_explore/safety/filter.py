@@ -103,4 +103,4 @@ class SafetyFilter:
                 best, least = law, found
             if not least:
                 break
-        gain[:], box[:] = best, self.constraints.authority()
+        gain[:], box[:] = best, self.constraints.authority

@@ -39,5 +39,5 @@ class ResidualMonitor:
 
     @property
     def refuted(self) -> NDArray[np.bool_]:
-        """(...): whether the errors, beyond noise, rival the motion that they should explain."""
-        return (self._means[..., 2, :] - self._noise > self._means[..., 3, :] / 2).any(axis=-1)
+        """(...): whether the errors, beyond noise, exceed those of assuming no motion."""
+        return (self._means[..., 2, :] - self._noise > self._means[..., 3, :]).any(axis=-1)

@@ -60,7 +60,7 @@ def sample_models(
         noise,
         np.zeros(n_x),
         np.zeros((len(task.inputs), n_x + 1)),
-        np.vstack([constraints.authority(), task.max_change]),
+        np.vstack([constraints.authority, task.max_change]),
         np.vstack([constraints.bounds, constraints.trusted_states, constraints.size]),
         task.goal_values.copy(),
     )
