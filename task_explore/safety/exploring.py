@@ -112,7 +112,13 @@ class EpisodeFilter:
             inputs = np.where(wider, inputs, before.input_reach)
         known = Constraints(task, hull(before.reach, states), inputs)
         self._filter = SafetyFilter(
-            task, dynamics, known, states[-1], sent, self._rng, self._filter.models.gain
+            task,
+            dynamics,
+            known,
+            states[-1],
+            sent,
+            self._rng,
+            self._filter.models.gain * known.effective[:, None],
         )
         self._monitor = ResidualMonitor(task, dynamics)
 

@@ -13,7 +13,7 @@ from task_explore.safety.prediction import sample_models, violation
 from task_explore.task.task import Task
 
 _SHARES = (0.5, 0.25, 0.1, 0.03)  # of the way from the backup's input to the one that is wanted
-DOUBT = 1.0  # a violation above which the model cannot tell better inputs from worse
+_DOUBT = 0.3  # a violation above which the model cannot tell better inputs from worse
 
 
 class Mode(Enum):
@@ -48,6 +48,7 @@ class SafetyFilter:
         if not task.fallback and (dynamics.transitions or task.nominal):
             self._choose_gain(x, sent, present)
         self.helpless = not (task.fallback or self.models.gain.any())
+        self.doubt = 0.0 if self.helpless else _DOUBT
         self.violation(x, 0.0, sent, sent[-1], 0.0)  # any compiling is done before the robot moves
 
     def __call__(
@@ -61,7 +62,7 @@ class SafetyFilter:
             return wanted, Mode.PASS, 0.0
         backup = self.backup(x, time, sent[-1])
         most = self.violation(x, time, sent, backup)
-        if most > DOUBT:
+        if most > self.doubt:
             return backup, Mode.BACKUP, most
         if most and (found := self.violation(x, time, sent, wanted, most)) < most:
             return wanted, Mode.PASS, found

@@ -11,12 +11,12 @@ from task_explore.control.policy import Policy, checked_history
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array, checked_vectors
 from task_explore.safety.constraints import Constraints
-from task_explore.safety.filter import DOUBT, Mode, SafetyFilter
+from task_explore.safety.filter import Mode, SafetyFilter
 from task_explore.safety.monitor import ResidualMonitor
 from task_explore.safety.prediction import refused
 from task_explore.task.task import Goal, Task
 
-_GROWTH = 0.8  # of the way from the states seen to a limit: no refit follows, so further at once
+_GROWTH = 0.75  # of the way from the states seen to a limit: no refit follows, so further at once
 _PAIRED = 16  # episodes
 _JUMP = 0.25  # of a state's room: calls further apart are not steps of one robot
 
@@ -73,7 +73,7 @@ class FilteredPolicy:
         """Whether the model so doubts the backup law at `x` that the filter lets nothing pass."""
         check = self.filter
         u = check.backup(x, 0.0, self.law.task.trim_input)
-        return check.violation(x, 0.0, [u] * (check.dynamics.delay + 1), u) > DOUBT
+        return check.violation(x, 0.0, [u] * (check.dynamics.delay + 1), u) > check.doubt
 
     def quick_cost(
         self, task: Task, dynamics: Dynamics, rng: np.random.Generator, rollouts: int

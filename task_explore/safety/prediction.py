@@ -139,7 +139,7 @@ def violation(
             if limits[4, i] == np.inf:
                 continue
             mean, variance = _moments(point[i])
-            error = np.sqrt(models.deviations**2 * variance + (MODEL_ERROR * (mean - x[i])) ** 2)
+            error = models.deviations * np.sqrt(variance) + MODEL_ERROR * abs(mean - x[i])
             move = mean - means[i]
             runs[i] = runs[i] + 1 if move * moves[i] > 0 else 0
             means[i], moves[i] = mean, move

@@ -55,7 +55,7 @@ def test_a_stored_policy_stops_short_of_a_goal_beyond_the_limit(stored):
     if stored == "without any reach":
         document["reach"] = None
     path = served(CART, Model.from_json(json.dumps(document)).policy(), FAR)
-    assert 1.6 < path[-1, 0] <= path[:, 0].max() < 2
+    assert 1.5 < path[-1, 0] <= path[:, 0].max() < 2
 
 
 def test_far_from_the_limits_the_policy_is_its_law():
@@ -147,7 +147,7 @@ def test_the_compiled_check_agrees_with_the_reference_rollout(delay):
         task, advance, x + sensors[0], backup, 60, delay=delay, history=queue[:-1], **noises
     ).states[1:]
     mean, spread = states.mean(axis=1), models.deviations * states.std(axis=1, ddof=1)
-    error = np.hypot(spread, MODEL_ERROR * (mean - x))
+    error = spread + MODEL_ERROR * np.abs(mean - x)
     (low, high), (least, most) = constraints.bounds, constraints.trusted_states
     above = np.maximum(mean + error - high, mean - np.maximum(most, x))
     below = np.maximum(low - mean + error, np.minimum(least, x) - mean)
