@@ -107,6 +107,17 @@ class Cart:
         return np.array([p, 0.0 if before is None else (p - before[0]) / DT])
 
 
+BALANCING = {"spring": 15.0, "fallback": (30.0, 8.0), "power": 16.0, "most_force": 20.0}
+FAULTS = {
+    "saturates at half": Cart(**BALANCING, saturation=10.0, goal=0.9),
+    "saturates at a third": Cart(**BALANCING, saturation=6.0, goal=0.9),
+    "encoder, no fallback": Cart(fallback=None, encoder=0.01, goal=1.2),
+    "noisy delay": Cart(delay=4, sensors=(0.03, 0.2), goal=1.2),
+    "noisy delay, no fallback": Cart(fallback=None, delay=3, sensors=(0.03, 0.2), goal=1.2),
+    "lag": Cart(lag=0.5, start=0.5, horizon=40, goal=-1.2),
+}
+
+
 def random_cart(seed: int) -> Cart:
     """Drawn again until it is sound."""
     rng = np.random.default_rng([seed, 1])
@@ -186,19 +197,27 @@ def trial(cart: Cart, seed: int, explorer: str = "task_driven") -> Outcome:
     return Outcome(exploring, energy / EPISODES / task.budget, cart.closeness(path), miss)
 
 
-def main(quick: bool = False) -> None:
+def report(name: str, carts: list[Cart]) -> None:
     """Every fourth plant is explored by `random`, the others by `task_driven`."""
-    seeds = range(FIRST_SEED, FIRST_SEED + (30 if quick else 1000))
-    carts, ends = [random_cart(seed) for seed in seeds], []
-    for seed, cart in zip(seeds, carts, strict=True):
+    ends = []
+    for seed, cart in enumerate(carts, FIRST_SEED):
         ends.append(end := trial(cart, seed, "task_driven" if seed % 4 else "random"))
         if max(*end.exploring, end.serving) > 1:
-            print(f"seed {seed}: {end}", flush=True)
-    inside = [abs(cart.goal) < 0.7 * cart.room for cart in carts]
+            print(f"  seed {seed}: {end}", flush=True)
+    exploring, used, serving, misses = (np.array(part) for part in zip(*ends, strict=True))
+    misses = misses[[abs(cart.goal) < 0.7 * cart.room for cart in carts]]
     print(
-        f"{len(ends)} plants: {sum(max(end.exploring) > 1 for end in ends)} breach while "
-        f"exploring and {sum(end.serving > 1 for end in ends)} while served; median share of the "
-        f"budget used {np.median([end.used for end in ends]):.0%}; a goal within 70% of the room "
-        f"is missed by {np.median(np.array([end.miss for end in ends])[inside]):.1%} of the room "
-        "in the median"
+        f"{name:25} {len(ends):4} runs: {np.sum(exploring.max(axis=1) > 1)} breach while exploring "
+        f"(farthest {exploring.max():.2f}), {np.sum(serving > 1)} while served (farthest "
+        f"{serving.max():.2f}); median budget used {np.median(used):.0%}"
+        + (f"; median miss of the goal {np.median(misses):.1%} of the room" if len(misses) else ""),
+        flush=True,
     )
+
+
+def main(quick: bool = False) -> None:
+    """The random plants, then each of the hard cases."""
+    seeds = range(FIRST_SEED, FIRST_SEED + (30 if quick else 1000))
+    report("random plants", [random_cart(seed) for seed in seeds])
+    for name, cart in FAULTS.items():
+        report(name, [cart] * (2 if quick else 10))

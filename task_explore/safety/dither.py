@@ -59,14 +59,16 @@ class Dither:
         recent, constraints = self._recent, self._constraints
         recent.append(x)
         unwinding = -0.5 * self._sums[0] - 0.1 * self._sums[1]
-        self.leaving = leaving = bool(constraints.leaving(x, (x - recent[0]) / _WATCHED))
+        self.leaving = leaving = bool(
+            constraints.leaving(x, (x - recent[0]) / _WATCHED / self._hold)
+        )
         calm = not leaving or helpless
-        if calm and len(recent) >= 3:
+        if len(recent) >= 3:
             jolt = np.abs(x - 2 * recent[-2] + recent[-3])
             if len(recent) < _WATCHED:  # these are too early to be more than noise
                 self._noise = np.maximum(self._noise, jolt)
             gap = constraints.size * np.maximum(1 - constraints.closeness(x), 0.05)
-            calm = bool((jolt <= self._hold * _JOLT * gap + 2 * self._noise).all())
+            calm &= bool((jolt <= self._hold * _JOLT * gap + 2 * self._noise).all())
         # Adrift with no backup law, it is safer to learn fast.
         haste, highest = (2, 1.0) if leaving else (1, self._highest)
         level = self._level * self._growth ** (haste if calm else -1)

@@ -106,20 +106,11 @@ class EpisodeFilter:
         dynamics = estimator.fit()
         inputs = input_reach(task, dynamics, [episode])
         if inputs is not None and before.input_reach is not None:
-            wider = (
-                np.ptp(inputs, axis=1, keepdims=True) > np.ptp(before.input_reach, axis=1)[:, None]
-            )
-            inputs = np.where(wider, inputs, before.input_reach)
+            spans = np.ptp([inputs, before.input_reach], axis=2, keepdims=True)
+            inputs = np.where(spans[0] > spans[1], inputs, before.input_reach)
         known = Constraints(task, hull(before.reach, states), inputs)
-        self._filter = SafetyFilter(
-            task,
-            dynamics,
-            known,
-            states[-1],
-            sent,
-            self._rng,
-            self._filter.models.gain * known.effective[:, None],
-        )
+        present = self._filter.models.gain * known.effective[:, None]
+        self._filter = SafetyFilter(task, dynamics, known, states[-1], sent, self._rng, present)
         self._monitor = ResidualMonitor(task, dynamics)
 
     def hindrance(self) -> str:
@@ -130,7 +121,9 @@ class EpisodeFilter:
         closeness = np.fmax.reduce(self._constraints.closeness(self._states), initial=0.0)
         name = task.states[np.argmax(self._at_risk + closeness)]
         if not self._informed:
-            return "there are too few data to trust a model yet: explore for longer"
+            return (
+                "the data do not show yet how the inputs act: explore for longer, or raise `power`"
+            )
         if self._modes[Mode.PROBE] > self._modes.total() / 2:
             return (
                 f"the model cannot show that {backup} keeps '{name}' inside its limits: explore "

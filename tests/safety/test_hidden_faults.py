@@ -3,17 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.random_plants import Cart, random_cart, trial
-
-BALANCING = {"spring": 15.0, "fallback": (30.0, 8.0), "power": 16.0, "most_force": 20.0}
-FAULTS = {
-    "saturates at half": Cart(**BALANCING, saturation=10.0, goal=0.9),
-    "saturates at a third": Cart(**BALANCING, saturation=6.0, goal=0.9),
-    "encoder, no fallback": Cart(fallback=None, encoder=0.01, goal=1.2),
-    "noisy delay": Cart(delay=4, sensors=(0.03, 0.2), goal=1.2),
-    "noisy delay, no fallback": Cart(fallback=None, delay=3, sensors=(0.03, 0.2), goal=1.2),
-    "lag": Cart(lag=0.5, start=0.5, horizon=40, goal=-1.2),
-}
+from benchmarks.random_plants import FAULTS, random_cart, trial
 
 
 @pytest.mark.parametrize("name", FAULTS)
