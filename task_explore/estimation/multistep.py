@@ -74,9 +74,10 @@ class Windows:
                 sensitivity[:, row, index * n_phi : (index + 1) * n_phi] += values
             np.clip(sensitivity, -1e30, 1e30, out=sensitivity)
             scale = np.sqrt(weights[:, None] / errors)
-            weighted = sensitivity[:, task.learned_rows] * scale[..., None]
+            weighted = sensitivity.take(task.learned_rows, axis=1)
+            weighted *= scale[..., None]
             curvature += weighted.reshape(-1, size).T @ weighted.reshape(-1, size)
-            scores += np.einsum("wij,wi->wj", weighted, miss * scale)
+            scores += ((miss * scale)[:, None] @ weighted)[:, 0]
         return curvature, scores
 
 
@@ -153,13 +154,14 @@ class _Problem:
         origin = np.zeros(len(self._root))
         scale = np.maximum(np.diag(derivatives(*origin)[1]), self._weight) ** -0.5
         damping = 1e-7 * np.eye(len(origin))  # or rounding could leave the curvature indefinite
+        tolerance = 0.005 * np.sqrt(len(start.matrix))
         found = minimize(
             lambda y: self.loss(model(scale * y)),
             origin,
             method="dogleg",
             jac=lambda y: scale * derivatives(*scale * y)[0],
             hess=lambda y: np.outer(scale, scale) * derivatives(*scale * y)[1] + damping,
-            options={"maxiter": iterations, "gtol": 3e-3, "initial_trust_radius": 4.0},
+            options={"maxiter": iterations, "gtol": tolerance, "initial_trust_radius": 4.0},
         )
         return model(scale * found.x)
 
