@@ -39,6 +39,7 @@ class Fit(NamedTuple):
     verdict: Verdict
     checks: Checks
     responses: list[Response]
+    expected_cost: float  # the model's, which takes long to sample again
 
 
 class Estimate(NamedTuple):
@@ -84,7 +85,8 @@ def conclude(task: Task, found: Estimate, adjustments: list[Adjustment], method:
         reach=reach,
         input_reach=input_reach(task, dynamics, [checks.data.episode]),
     )
-    excess = model.predicted_excess / max(abs(model.expected_cost), 1e-300)
+    cost = model.expected_cost
+    excess = model.predicted_excess / max(abs(cost), 1e-300)
     stakes = Stakes(np.nan_to_num(model.importance), excess, model.stabilising)
     doubts = _cleaning_doubts(adjustments, dynamics.transitions)
     has_prior = method.prior is not None and method.prior.verdict != "uninformative"
@@ -93,8 +95,8 @@ def conclude(task: Task, found: Estimate, adjustments: list[Adjustment], method:
         model = replace(model, notes=[verdict.headline, *verdict.doubts, *model.notes])
     if not replayed or verdict.level != model.verdict:
         model = replace(model, judged=verdict.level)
-    shift = float(np.mean([each.value for each in adjustments if each.kind == "shift"] or 0.0))
-    return Fit(model, verdict, checks, responses(checks.data, dynamics, shift))
+    shift = float(np.mean([each.value or 0.0 for each in adjustments if each.kind == "shift"] or 0))
+    return Fit(model, verdict, checks, responses(checks.data, dynamics, shift), cost)
 
 
 def _cleaning_doubts(adjustments: list[Adjustment], transitions: int) -> Iterator[str]:

@@ -40,7 +40,7 @@ def summarise(result: Fit, data: Prepared, method: Method) -> dict[str, Any]:
         "intervals": {"low": model.matrix - reach, "high": model.matrix + reach},
         "predicted_excess": model.predicted_excess,
         "design_value": model.design_value,
-        "expected_cost": model.expected_cost,
+        "expected_cost": result.expected_cost,
         "stabilising": model.stabilising,
         "notes": list(model.notes),
     }

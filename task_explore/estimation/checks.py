@@ -51,7 +51,7 @@ def checked_fit(
     return dynamics, Checks(
         data,
         pooled([validated(part.test, part.fit) for part in refined or parts]),
-        other and validated(other, dynamics),
+        validated(other, dynamics) if other else None,
         residual_checks(data, dynamics),
         excitations(data, dynamics.delay),
         _longer_delay(data, dynamics.delay),

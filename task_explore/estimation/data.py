@@ -123,7 +123,7 @@ class DataSet:
         if self.task.known_states:
             targets[:, self.task.known_rows] -= self.task.known_next(states, inputs)
         usable = is_number(np.concatenate([features, targets, inputs], axis=1)).all(axis=1)
-        return Rows(steps, states, inputs, features, targets), usable
+        return Rows(steps, states, inputs, features, targets), np.asarray(usable)
 
     def _check_expressions(self, steps: Steps) -> None:
         rows, usable = self._evaluate(steps, 0)
@@ -155,7 +155,7 @@ def spread(steps: Steps, most: int) -> Steps:
     return steps[np.sort(np.random.default_rng(0).choice(len(steps), most, replace=False))]
 
 
-def _checked(task: Task, episode: Episode) -> list[Array]:
+def _checked(task: Task, episode: Episode) -> Episode:
     parts: list[Array] = []
     for field, values, names in zip(
         Episode._fields, episode, [task.states, task.inputs, task.states], strict=True
@@ -177,4 +177,4 @@ def _checked(task: Task, episode: Episode) -> list[Array]:
                 f"{step}: give finite numbers, or NaN for a lost value"
             )
         parts.append(part)
-    return parts
+    return Episode(*parts)

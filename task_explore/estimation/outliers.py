@@ -138,7 +138,7 @@ def _calm(states: Array, following: Array) -> Mask:
 
 def _near(states: Array, low: Array, high: Array) -> Mask:
     """Within the bounds' own width of them."""
-    return ((states >= 2 * low - high) & (states <= 2 * high - low)).all(axis=1)
+    return np.asarray(((states >= 2 * low - high) & (states <= 2 * high - low)).all(axis=1))
 
 
 def _trimmed(table: Array, states: Array, following: Array, shares: Array) -> _Judgement:

@@ -93,7 +93,7 @@ class RunningRegression:
         steps = self._without_outliers(steps)
         if self.outliers:
             self._delay, fit, _ = search_delay(self._data, steps, self._usual)
-        self._fit, self._sensor = fit, fit and find_sensor_noise(fit, self._noise_expected)
+        self._fit, self._sensor = fit, find_sensor_noise(fit, self._noise_expected) if fit else None
         if self._sensor and self._sensor.noisy.any():
             self._sums = Instrumented(self.task, self._sensor, self._delay)
         else:

@@ -124,6 +124,10 @@ def test_a_fitted_model_starts_a_run(result, tmp_path):
     assert continued.dynamics.transitions > fitted.dynamics.transitions
     cli("fit", "diff_drive", tmp_path, "--out", tmp_path / "again")
     assert unjudged(tmp_path / "again") == continued.to_json()
+    flipped = fitted.task.source.replace("v: twist.twist.linear.x", "v: -twist.twist.linear.x")
+    (tmp_path / "flipped.yaml").write_text(flipped)
+    with pytest.raises(te.DataError, match="other states, inputs or bindings"):
+        cli("fit", tmp_path / "flipped.yaml", tmp_path, "--out", tmp_path / "flipped")
 
 
 def test_bumps_gives_the_learners_model_from_its_bag_and_from_a_table(tmp_path):
