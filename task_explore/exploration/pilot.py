@@ -74,7 +74,8 @@ class Pilot:
     @property
     def hindrance(self) -> str | None:
         """Why the limits have held this episode's exploration back so far, if they have."""
-        if self._filter is None or self.energy >= self._allowed * self.step / self.task.horizon / 2:
+        scant = self.energy < self._allowed * self.step / self.task.horizon / 2
+        if self._filter is None or not (scant or self._filter.probing):
             return None
         return f"Exploration is held back: {self._filter.hindrance()}."
 

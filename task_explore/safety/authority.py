@@ -51,10 +51,9 @@ def input_reach(task: Task, dynamics: Dynamics, episodes: Sequence[Episode]) -> 
             earliest = np.argmax(misfit <= misfit.min() + _CHI_SQUARE) if acts else 0
             reach[:, side, i] += sign * levels[[-1, earliest], 0]
         if acts:
-            reach[:, 0, i], reach[:, 1, i] = (
-                np.minimum(reach[:, 0, i], trim),
-                np.maximum(reach[:, 1, i], trim),
-            )
+            reach[..., i] = np.clip(
+                reach[..., i], [-np.inf, trim], [trim, np.inf]
+            )  # trim is inside
     return reach
 
 

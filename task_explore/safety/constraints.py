@@ -11,6 +11,7 @@ from task_explore.task.task import Task
 MARGIN = 0.03  # of a state's room, always kept clear
 STATE_GROWTH = 0.5  # of the way from the states seen to a limit
 INPUT_GROWTH = 2.0  # times the inputs sent
+RESERVE = 0.1  # of the inputs seen to be delivered: a backup law does not count on it
 SMALL_INPUT = 0.1  # of the budget's amplitude
 
 _COASTING = 15  # steps
@@ -56,7 +57,8 @@ class Constraints:
         self.amplitude = task.input_scale * np.sqrt(task.power)  # of the budget, in one input
         # The inputs that a backup law may count on. With no record, they are those of the budget.
         budget = task.trim_input + self.amplitude * _OUTWARDS
-        self.authority = task.limit_input(budget if input_reach is None else input_reach[1])
+        shown = task.limit_input(budget if input_reach is None else input_reach[1])
+        self.authority = shown - RESERVE * np.ptp(shown, axis=0) / 2 * _OUTWARDS
         self.effective = np.ptp(self.authority, axis=0) > 0  # of each input
 
     def leaving(self, x: Array, pace: Array) -> NDArray[np.bool_]:

@@ -113,6 +113,11 @@ class EpisodeFilter:
         self._filter = SafetyFilter(task, dynamics, known, states[-1], sent, self._rng, present)
         self._monitor = ResidualMonitor(task, dynamics)
 
+    @property
+    def probing(self) -> bool:
+        """Whether most steps so far have been probes."""
+        return self._modes[Mode.PROBE] > self._modes.total() / 2
+
     def hindrance(self) -> str:
         """What most keeps exploration small, and the remedy."""
         task = self._task
@@ -124,7 +129,7 @@ class EpisodeFilter:
             return (
                 "the data do not show yet how the inputs act: explore for longer, or raise `power`"
             )
-        if self._modes[Mode.PROBE] > self._modes.total() / 2:
+        if self.probing:
             return (
                 f"the model cannot show that {backup} keeps '{name}' inside its limits: explore "
                 f"for longer, {firmer}, widen the limits, or check `features`"

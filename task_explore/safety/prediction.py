@@ -91,7 +91,7 @@ def _moments(values: Array) -> tuple[float, float]:
 
 
 @compiled
-def violation(
+def _slacks(
     models: SampledModels, x: Array, time: float, queue: Array, most: float, by_state: Array
 ) -> float:
     """The sum of squared slacks that the constraints need, as shares of the room; 0 is safe.
@@ -156,6 +156,18 @@ def violation(
                     unsettled |= -inwards * move * (models.most_steps - step) > max(gap, 0.0)
         if total > most or not unsettled:
             break
+    return total
+
+
+@compiled
+def violation(
+    models: SampledModels, x: Array, time: float, queue: Array, most: float, by_state: Array
+) -> float:
+    """`_slacks`, in the worse case: inputs beyond the authority may act in full, or saturate."""
+    total = _slacks(models, x, time, queue, most, by_state)
+    saturated = np.minimum(np.maximum(queue, models.inputs[0]), models.inputs[1])
+    if total <= most and (saturated != queue).any():
+        total = max(total, _slacks(models, x, time, saturated, most, np.empty_like(x)))
     return total
 
 

@@ -136,7 +136,7 @@ def test_the_compiled_check_agrees_with_the_reference_rollout(delay):
 
     def backup(x, step, sent):
         u = task.fallback_input(x) + x @ models.gain[:, :2].T + models.gain[:, 2]
-        return np.clip(u, -1.5, 2) if step else np.tile(queue[-1], (LANES, 1))
+        return np.clip(u, *constraints.authority) if step else np.tile(queue[-1], (LANES, 1))
 
     matrices = models.matrices.transpose(2, 0, 1)[:, task.learned_rows, :4]
     advance, noises = (
