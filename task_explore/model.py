@@ -116,7 +116,7 @@ class Model:
         """Of an episode under the policy, if the model is right."""
         return expected_cost(self.task, self.dynamics, self.policy())
 
-    def policy(self) -> Policy | FilteredPolicy:
+    def policy(self) -> Policy:
         """policy(x, step=None, goal=None) -> u, inside the input limits and the state limits."""
         if np.isinf(self.task.state_bounds).all():
             return self.law()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import huber
 
 from task_explore.models.dynamics import Dynamics, predict
 from task_explore.records import Array, Episode, is_number
@@ -11,6 +12,7 @@ from task_explore.task.task import Task
 _EXTREMES = 64  # steps that judge each side of each input: those that asked for most
 _LEVELS = np.linspace(0, 1, 21)[:, None]  # of the way from the usual input to the largest
 _LAGS = 6  # steps beyond the delay, at which an effect is looked for
+_OUTLIER = 6.0  # standard deviations: a sensor's glitch must not decide
 _CHI_SQUARE = 1.0  # one standard deviation: the sampled models cover the doubt in its gain
 
 
@@ -40,14 +42,16 @@ def input_reach(task: Task, dynamics: Dynamics, episodes: Sequence[Episode]) -> 
         slope = np.nan_to_num(effect[:, row] / (u[:, i] - trim), posinf=0.0, neginf=0.0)
         lags = range(min(dynamics.delay + _LAGS, len(x) // 4) + 1)
         pushes = [slope * np.nan_to_num(_lagged(inputs[:, i], lag)[whole] - trim) for lag in lags]
-        acts = _sign_holds(np.transpose(pushes), x, (following - without)[:, row])
+        response = (following - without)[:, row]
+        sound = np.square(response - effect[:, row]) < _OUTLIER**2 * variance[row]
+        acts = _sign_holds(np.transpose(pushes)[sound], x[sound], response[sound])
         for side, sign in enumerate((-1, 1)):
             asked = np.maximum(sign * (u[:, i] - reach[0, side, i]), 0.0)
             rows, levels = np.argsort(asked)[-_EXTREMES:], _LEVELS * asked.max()
             at, clipped = (np.tile(part[rows], (len(levels), 1, 1)) for part in (x, u))
             clipped[..., i] -= sign * np.maximum(asked[rows] - levels, 0.0)
             errors = following[rows] - predict(task, dynamics, at, clipped)
-            misfit = (errors**2 / variance).sum(axis=(1, 2))
+            misfit = 2 * huber(_OUTLIER, errors / np.sqrt(variance)).sum(axis=(1, 2))
             earliest = np.argmax(misfit <= misfit.min() + _CHI_SQUARE) if acts else 0
             reach[:, side, i] += sign * levels[[-1, earliest], 0]
         if acts:

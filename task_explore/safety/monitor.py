@@ -40,4 +40,5 @@ class ResidualMonitor:
     @property
     def refuted(self) -> NDArray[np.bool_]:
         """(...): whether the errors, beyond noise, exceed those of assuming no motion."""
-        return (self._means[..., 2, :] - self._noise > self._means[..., 3, :]).any(axis=-1)
+        errors, changes = self._means[..., 2, :], self._means[..., 3, :]
+        return np.asarray((errors - self._noise > changes).any(axis=-1))

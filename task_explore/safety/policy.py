@@ -21,12 +21,12 @@ _PAIRED = 16  # episodes
 _JUMP = 0.25  # of a state's room: calls further apart are not steps of one robot
 
 
-class FilteredPolicy:
+class FilteredPolicy(Policy):
     """A `law` behind the safety filter. It is called like the law, and has its attributes."""
 
     def __init__(self, law: Policy, reach: Array | None, input_reach: Array | None) -> None:
+        super().__init__(law.task, law.dynamics)
         self.law, self._constraints = law, Constraints(law.task, reach, input_reach, _GROWTH)
-        self._sent: list[Array] = []
         self._before: Array | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -35,7 +35,7 @@ class FilteredPolicy:
     @cached_property
     def filter(self) -> SafetyFilter:
         """It draws the same models each time, so that one model has one policy."""
-        task, dynamics = self.law.task, self.law.dynamics
+        task, dynamics = self.task, self.dynamics
         at_rest, rng = [task.trim_input] * (dynamics.delay + 1), np.random.default_rng(0)
         return SafetyFilter(task, dynamics, self._constraints, task.start_state, at_rest, rng)
 
@@ -49,16 +49,16 @@ class FilteredPolicy:
         history: ArrayLike | None = None,
     ) -> Array:
         """The law's input (..., n_u), or the nearest after which the limits can still be kept."""
-        task, check = self.law.task, self.filter
+        task, check = self.task, self.filter
         states = checked_vectors(x, task.states, "the state", batch=True)
         sent = self._recent((*states.shape[:-1], len(task.inputs)), step, history)
-        u = np.array(self.law(states, step, goal, time=time, history=sent[1:]))
+        u = np.array(self.law(states, step, goal, time=time, history=sent[1:]), order="C")
         time = float(time if step is None else step * task.dt)
         # The caller applies the rate limits, so the check is of what will then be sent.
-        queues = np.stack([sent[0], *sent[1:], task.limit_input(u, sent[-1])], axis=-2)
+        queues = np.stack([*sent, task.limit_input(u, sent[-1])], axis=-2)
         queues = queues.reshape(-1, *queues.shape[-2:])
         astray = self._astray(states, step, sent[0]).ravel()
-        states, inputs = states.reshape(len(queues), -1), u.reshape(len(queues), -1)
+        states, inputs = states.reshape(-1, states.shape[-1]), u.reshape(-1, u.shape[-1])
         doubtful = refused(check.models, states, time, queues[:, 1:].copy())
         for row in np.flatnonzero(astray | doubtful):
             *before, wanted = queues[row]
@@ -69,10 +69,16 @@ class FilteredPolicy:
         self._sent = [*sent[1:], task.limit_input(u, sent[-1])]
         return u
 
+    def _law(self, x: Array, step: int | None, context: Array) -> Array:
+        return self.law._law(x, step, context)
+
+    def describe(self) -> dict[str, Any]:
+        return self.law.describe()
+
     def blocked(self, x: Array) -> bool:
         """Whether the model so doubts the backup law at `x` that the filter lets nothing pass."""
         check = self.filter
-        u = check.backup(x, 0.0, self.law.task.trim_input)
+        u = check.backup(x, 0.0, self.task.trim_input)
         return check.violation(x, 0.0, [u] * (check.dynamics.delay + 1), u) > check.doubt
 
     def quick_cost(
@@ -97,7 +103,7 @@ class FilteredPolicy:
             or before.shape != x.shape
             or (np.abs(x - before) > _JUMP * self._constraints.size).any()
         ):
-            self._monitor = ResidualMonitor(self.law.task, self.law.dynamics)
+            self._monitor = ResidualMonitor(self.task, self.dynamics)
             return np.zeros(x.shape[:-1], dtype=bool)
         self._monitor.observe(before, acting, x)
         return np.asarray(self._monitor.refuted & self._constraints.leaving(x, self._monitor.pace))
@@ -106,7 +112,7 @@ class FilteredPolicy:
         self, shape: tuple[int, ...], step: int | None, history: ArrayLike | None
     ) -> list[Array]:
         """The last delay + 1 inputs sent, each of this shape."""
-        task, count = self.law.task, self.law.dynamics.delay + 1
+        task, count = self.task, self.dynamics.delay + 1
         if history is not None:
             sent = list(checked_history(task, history, batch=True)[-count:])
         else:

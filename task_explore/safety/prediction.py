@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from task_explore.models.compiled import advance_lanes, limit_lanes
 from task_explore.models.dynamics import Dynamics, covariance_root, draw
@@ -172,7 +173,7 @@ def violation(
 
 
 @compiled
-def refused(models: SampledModels, states: Array, time: float, queues: Array) -> Array:
+def refused(models: SampledModels, states: Array, time: float, queues: Array) -> NDArray[np.bool_]:
     """(count,): whether each of these states, with its queue, has a violation."""
     out, by_state = np.empty(len(states), np.bool_), np.empty(states.shape[1])
     for row in range(len(states)):

@@ -29,9 +29,7 @@ class Validation(NamedTuple):
     alarm: float = math.inf
 
 
-def validate(
-    policy: Policy | FilteredPolicy, start: Array, goal: Goal, endless: bool
-) -> Validation:
+def validate(policy: Policy, start: Array, goal: Goal, endless: bool) -> Validation:
     """From about `start`, the plain law must settle inside the limits, and the policy keep them."""
     task, (low, high) = policy.task, policy.task.state_bounds
     law = policy.law if isinstance(policy, FilteredPolicy) else policy
@@ -73,7 +71,7 @@ def validate(
 
 
 def _rollouts(
-    policy: Policy | FilteredPolicy,
+    policy: Policy,
     start: Array,
     goal: Goal,
     endless: bool,

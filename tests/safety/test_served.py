@@ -75,6 +75,7 @@ def test_a_batch_gets_what_each_of_its_states_would():
     batch = model.policy()(states, goal=FAR)
     single = [model.policy()(x, goal=FAR) for x in states.reshape(-1, 2)]
     np.testing.assert_allclose(batch.reshape(-1, 1), single)
+    assert model.policy()(np.zeros((0, 2))).shape == (0, 1)
     assert 0 < np.mean(batch != model.law()(states, goal=FAR)) < 1
 
 
@@ -118,6 +119,8 @@ def test_authority_ends_where_the_actuator_saturates(saturation):
     cart = replace(CART, saturation=saturation)
     cart.run(lambda _: rng.uniform(-4, 4, 1), 200, rng, lambda *row: rows.append(row))
     episode = Episode(*map(np.array, zip(*rows, strict=True)))
+    largest = episode.inputs.argmax()
+    episode.next_states[largest] = episode.states[largest + 1] = [0.3, -60]  # a glitch
     sent, delivered = input_reach(model.task, model.dynamics, [episode])[..., 0]
     assert sent == pytest.approx([-4, 4], abs=0.1)
     assert delivered == pytest.approx(np.clip(sent, -saturation, saturation), abs=0.25)
