@@ -63,7 +63,7 @@ def test_a_frozen_speed_is_found_in_the_first_episode(sensors):
     """A count of speed does repeat, so on an encoder the position has to belie it first."""
     rig = Rig(cart_task(*NO_LIMIT), Cart(**SENSORS[sensors])).start()
     rig.run(100, lambda: rig.machine.step > 20 and abs(rig.robot.v) > 0.1)
-    assert steps_to_stop(rig, Frozen([1])) <= 1 + (20 if sensors == "encoder" else 5)
+    assert steps_to_stop(rig, Frozen([1])) <= 1 + (40 if sensors == "encoder" else 5)
     assert "sensor" in rig.machine.reason
 
 
@@ -224,6 +224,21 @@ def test_a_model_that_is_partly_wrong_raises_no_alarm_while_goals_and_loads_chan
         rig.goal, rig.robot.load = {"target": rng.uniform(-0.5, 0.5)}, rng.uniform(-1, 1)
         rig.run(60)
     assert (rig.machine.phase, rig.machine.reason) == ("serve", "")
+
+
+@pytest.mark.parametrize("load", [0.7, 3.0])
+def test_a_load_that_the_policy_cancels_is_no_lost_command(model, load):
+    rig = serving(model, Cart())
+    rig.run(40)
+    rig.robot.load = load
+    assert not rig.run_to("stopped", 150)
+
+
+@pytest.mark.parametrize("sensors", ["noisy", "exact"])
+def test_commands_that_never_had_an_effect_are_noticed_while_exploring(sensors):
+    rig = Rig(cart_task(), Cart(**SENSORS[sensors])).start()
+    assert steps_to_stop(rig, Gain(motor=0.0), 400)
+    assert "no effect" in rig.machine.reason
 
 
 def test_a_slow_sensor_and_an_angle_that_wraps_are_no_fault():

@@ -1,7 +1,7 @@
 """Holds each reading against the task's `known` equations, and the model once there is one.
 
 The innovation is the reading less its prediction from the last one believed. A validation gate
-refuses single leaps, and the tests of `detectors.py` find faults that build up. Every bound comes
+refuses single leaps, and sequential tests find faults that build up. Every bound comes
 from the noise and resolution seen so far, so a model is not needed, and an equation may be rough.
 """
 
@@ -12,14 +12,9 @@ import numpy as np
 
 from task_explore.models.dynamics import Dynamics, next_state
 from task_explore.records import Array, is_number
-from task_explore.runtime.monitor.detectors import (
-    WINDOW,
-    Contradiction,
-    FrozenReading,
-    LostEffect,
-    NoResponse,
-)
-from task_explore.runtime.monitor.scales import Scales, Step, dead_band
+from task_explore.runtime.monitor.response import LostEffect, NoResponse
+from task_explore.runtime.monitor.scales import WINDOW, Scales, Step, dead_band
+from task_explore.runtime.monitor.sensors import Contradiction, FrozenReading
 from task_explore.task.task import Task
 
 GATE_SIGMAS = 8.0
@@ -74,8 +69,7 @@ class ReadingMonitor:
         self._sent = deque(self._sent, max(self._sent.maxlen or 0, dynamics.delay + 1))
         variance = dynamics.noise.diagonal() + 2 * dynamics.sensor_noise
         self._scales.innovation.assume(variance, ~self._known)
-        self._effect.noise.assume(variance / 2, ~self._known)  # the band-pass removes more
-        self._effect.proof += proven * LostEffect.PROOF
+        self._effect.use(variance, proven)
 
     @property
     def doubt(self) -> int:

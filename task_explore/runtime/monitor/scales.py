@@ -11,6 +11,7 @@ from task_explore.task.task import Task
 
 Mask = NDArray[np.bool_]
 
+WINDOW = 20  # steps over which evidence is summed
 MEMORY = 500  # steps over which a variance is averaged
 SAMPLES = 64  # steps from which noise is judged
 
@@ -71,7 +72,8 @@ class Scales:
         self.innovation = MeanSquare(len(task.states))
         self.chance_of_repeat = np.ones(len(task.states))  # by noise; 1 if it may lie still
         self.grid = self.resolution.copy()  # the least gap between any two recent readings
-        self.calm: deque[Step] = deque(maxlen=SAMPLES)  # steps under unchanging inputs
+        self.at_rest = np.zeros(len(task.states))  # the mean square change under steady inputs
+        self._calm: deque[Step] = deque(maxlen=SAMPLES)  # steps under unchanging inputs
         self._recent: deque[Step] = deque(maxlen=SAMPLES)
         self._count = 0
 
@@ -91,7 +93,7 @@ class Scales:
         self.innovation.add(step.change - step.expected, moved)
         self._recent.append(step)
         if calm:
-            self.calm.append(step)
+            self._calm.append(step)
         self._count += 1
         if self._count % 8 == 0:
             grid, chance = self._judge(self._recent)
@@ -99,7 +101,8 @@ class Scales:
             # An input can shake a learned state just as noise does, but hardly its integral.
             chance = np.where(self.known, chance, 1.0)
             if calm:
-                chance = np.minimum(chance, self._judge(self.calm)[1])
+                self.at_rest = np.square([step.change for step in self._calm]).mean(axis=0)
+                chance = np.minimum(chance, self._judge(self._calm)[1])
             self.chance_of_repeat = np.minimum(self.chance_of_repeat, chance)
 
     def _judge(self, steps: deque[Step]) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Sequential tests for faults that show over several steps. Each returns its alarm, or "".
+"""Sequential tests for sensor faults that show over several steps. Each returns its alarm, or "".
 
 `doubt` is for how many steps a test has had evidence: if the alarm comes, the fault began then.
 """
@@ -6,12 +6,11 @@
 import numpy as np
 
 from task_explore.records import Array
-from task_explore.runtime.monitor.scales import Mask, MeanSquare, Scales, Step, dead_band
+from task_explore.runtime.monitor.scales import WINDOW, Mask, Scales, Step
 from task_explore.task.task import Task
 
-SIGMAS = 5.0
+SIGMAS = 5.0  # above the root of WINDOW, so that an error of the usual size never adds up
 REPEATS = 3  # before a reading can count as frozen
-WINDOW = 20  # steps. Below SIGMAS squared, so that an error of the usual size never adds up.
 UNLIKELY = 1e-8
 
 
@@ -35,6 +34,7 @@ class FrozenReading:
         self._uses[task.known_rows] = task.known_next.uses[:, :n_x]
         self._rates = self._uses.any(axis=0) & ~scales.known
         self._repeats, self._owed, self._last_change, self._driven = np.zeros((4, n_x))
+        self._unreported = np.zeros(n_x)  # recent movement that a lagging rate has yet to show
         self._sent: Array | None = None
         self._unexplained = np.zeros((n_x, n_x))  # [i, j]: the error in i while j has repeated
         self.doubt = self.void = 0  # `void` latest steps cannot be told from frozen ones
@@ -46,6 +46,7 @@ class FrozenReading:
         self._owed *= stuck * (1 - 1 / WINDOW)
         self._unexplained *= stuck * (1 - 1 / WINDOW)
         self._last_change = np.where(stuck, self._last_change, np.abs(step.change))
+        self._unreported += ~stuck * (step.change - step.expected - self._unreported / WINDOW)
         before, self._sent = self._sent, step.sent
         varied = before is not None and step.sent is not None and (before != step.sent).all()
         self._driven = (self._driven + 1) * stuck * varied
@@ -57,7 +58,7 @@ class FrozenReading:
         motion = np.where(scales.known, step.expected, step.reading)
         astir = stuck & (np.abs(motion) > 1e-9 * scales.size)
         between = (scales.lowest < step.reading) & (step.reading < scales.highest)
-        free = self._rates & astir & (between | (np.abs(step.reading) < scales.size / 100))
+        free = self._rates & astir & (between | (np.abs(step.reading) < scales.size / 20))
         samples = repeats // self._holds
         lasting = samples >= REPEATS
         noisy = astir & (scales.chance_of_repeat**samples < UNLIKELY)
@@ -83,11 +84,13 @@ class FrozenReading:
         """Whether the changes that were `due` add up to more than a state at rest could owe."""
         scales, steps = self._scales, np.minimum(self._repeats, WINDOW)
         self._owed += due
-        # Noise needs a reading that changes. A model's error may be a bias, which adds up faster.
-        live = (self._uses & ~lasting).any(axis=1)
-        errors = np.where(scales.known, np.sqrt(steps) * live, steps) * scales.innovation.root
+        # A model's error may be a bias, which adds up faster than noise does.
+        errors = SIGMAS * scales.innovation.root * np.where(scales.known, np.sqrt(steps), steps)
+        # Noise needs a reading that changes. Without one, a rate can only be catching up.
+        live = (self._uses & ~lasting).any(axis=1) | ~scales.known
+        errors = np.where(live, errors, np.minimum(errors, 2 * np.abs(self._unreported)))
         dying_away = 2 * steps * np.abs(due) < np.abs(self._owed)  # as a filtered rate does
-        return (np.abs(self._owed) > scales.least_move + SIGMAS * errors) & ~dying_away
+        return (np.abs(self._owed) > scales.least_move + errors) & ~dying_away
 
     def _belied(self, step: Step, astir: Mask) -> Mask:
         """Whether a rate's integral has strayed by more than noise and one count of the rate."""
@@ -137,107 +140,3 @@ class Contradiction:
             f"the readings contradict `known.{name}`: a sensor is stuck, reversed or in another "
             "unit or frame, or the equation is wrong"
         )
-
-
-class LostEffect:
-    """Page's CUSUM on the share of each input's modelled effect that the readings show.
-
-    Both are band-passed, so that neither a steady load nor an error in the delay counts. A state
-    is judged only once the model has been seen to predict it.
-    """
-
-    SLOW, FAST = 1 / WINDOW, 0.4  # the gains of the two first-order filters
-    LEAST_SHARE, THRESHOLD, PROOF = 0.3, 2.5, 4
-
-    def __init__(self, task: Task) -> None:
-        n_x = len(task.states)
-        self._task = task
-        self.noise = MeanSquare(n_x)
-        self.proof = np.zeros(n_x)
-        self.restart()
-
-    def restart(self) -> None:
-        """Forget the recent steps, and keep what was learned."""
-        self.usual = self._task.trim_input  # the mean of the recent inputs
-        self._bias, self._sums, self._ages, self._share = np.zeros((4, len(self.proof)))
-        self._filtered = np.zeros((3, len(self.proof)))
-        self.doubt = 0
-
-    def update(self, step: Step, acting: Array, effects: Array) -> str:
-        """`effects` (2, n_x) are those of `acting` against `usual`, and against trim."""
-        self.usual = self.usual + self.SLOW * (acting - self.usual)
-        surprise = step.change - step.expected - self._bias
-        self._bias += self.SLOW * surprise
-        self._filtered += self.FAST * (np.vstack([surprise, effects]) - self._filtered)
-        error, effect, push = self._filtered
-        visible = np.abs(effect) > 4 * self.noise.root + 1e-100
-        share = 1 + error / np.where(visible, effect, np.inf)
-        self.proof += visible & (np.abs(share - 1) < 0.5)
-        judged = visible & (self.proof >= self.PROOF)
-        resting = (step.change == 0) | (np.abs(step.reading) < SIGMAS * self.noise.root)
-        judged &= np.minimum(np.abs(effect), np.abs(push)) > step.stiction * np.where(
-            resting, 1, 0.5
-        )
-        evidence = np.where(judged, np.clip(2 * (self.LEAST_SHARE - share), -1.0, 0.6), -self.SLOW)
-        self._sums = np.maximum(self._sums + evidence, 0.0)
-        self._ages, self._share = (
-            (self._ages + 1) * (self._sums > 0),
-            np.where(judged, share, self._share),
-        )
-        # What is left at the likeliest share, 1, 0 or -1, so that a fault cannot pass for noise.
-        self.noise.add(np.abs(error + np.outer([0, 1, 2], effect)).min(axis=0))
-        self.doubt = int(self._ages.max())
-        if self._sums.max() < self.THRESHOLD:
-            return ""
-        index = int(self._sums.argmax())
-        self._sums.fill(0.0)
-        name = self._task.states[index]
-        if self._share[index] < -0.5:
-            return f"'{name}' moves against the commands: a motor or a sensor is likely reversed"
-        return f"the commands have no effect on '{name}': {NO_EFFECT}"
-
-
-NO_EFFECT = "a mux or a driver drops them, the motors are off or blocked, or the sensor is stuck"
-
-
-class NoResponse:
-    """Inputs swing beyond the dead band, and no learned state does more than it does at rest.
-
-    It needs no model.
-    """
-
-    def __init__(self, task: Task, scales: Scales) -> None:
-        self._task, self._scales, self._band = task, scales, dead_band(task)
-        self._patience = max(WINDOW, task.horizon // 4) + task.max_delay_steps
-        self._place: Array | None = None  # where the robot has stayed
-        self._held_by = self._before = task.trim_input  # the input as it came there, and the last
-        self._squares = self._at_rest = np.zeros(len(task.states))
-        self._pushes, self.doubt = 0.0, 0
-
-    def update(self, step: Step) -> str:
-        """Take in a step."""
-        task, scales, rows = self._task, self._scales, self._task.learned_rows
-        if step.sent is None:
-            self._place, self._before, self.doubt = None, task.trim_input, 0
-            return ""
-        place = self._place
-        if place is None or (np.abs(step.reading - place) > scales.size / 100)[rows].any():
-            self._place, self._held_by, self._pushes = step.reading, self._before, 0.0
-        away = np.minimum(np.abs(step.sent - task.trim_input), np.abs(step.sent - self._held_by))
-        push = (np.maximum(away, np.abs(step.sent - self._before)) / self._band).max()
-        self._before = step.sent
-        if not self._pushes:
-            self._squares, self.doubt = np.zeros(len(task.states)), 0
-            if push <= 1:
-                return ""
-            self._place = step.reading
-            if scales.calm:
-                self._at_rest = np.square([calm.change for calm in scales.calm]).mean(axis=0)
-        self._pushes = max(self._pushes + (min(push, 3.0) if push > 1 else -0.25), 0.0)
-        self._squares, self.doubt = self._squares + step.change**2, self.doubt + 1
-        if self._pushes < self._patience or self.doubt < 2 * task.max_delay_steps:
-            return ""
-        self._pushes = 0.0
-        if (self._squares > 3 * self.doubt * self._at_rest)[rows].any():
-            return ""
-        return f"the commands have no effect: {NO_EFFECT}"
