@@ -156,6 +156,12 @@ def test_a_fallback_that_swings_ever_wider_gives_way():
     assert "does not keep 'p' inside" in rig.machine.reason
 
 
+def test_a_fallback_that_leaves_the_robot_outside_gives_way():
+    rig = homing(Cart(p=2.2, stiction=1.0), "-2*p - 3*v", "-0.2*p")
+    assert rig.run_to("stopped", 50)
+    assert "does not keep 'p' inside" in rig.machine.reason
+
+
 def test_a_reversed_speed_contradicts_the_known_equation():
     rig = homing(Cart(p=1.0), "-2*p - 3*v", "-p")
     steps_to_stop(rig, Gain(sensor=[1, -1]), 25)

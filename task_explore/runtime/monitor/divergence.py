@@ -91,10 +91,12 @@ class Divergence:
             return ""
         self._inside, self._outside = 0, self._outside + 1
         self._worst = max(self._worst, float(excess.max()))
-        if 0 < self._worst_before < self._worst or self._outside * task.dt > self._timeout:
+        returning = excess.max() < 0.9 * self._worst and self._outside * task.dt < self._timeout
+        overdue = self._outside > max(task.horizon, 9 * self._third) and not returning
+        if overdue or 0 < self._worst_before < self._worst:
             return (
                 f"the fallback does not keep '{task.states[excess.argmax()]}' inside its limits: "
-                "its gains are too high for the delay, or too low for the load"
+                "the robot is stuck, or the gains are too high for the delay or too low for the load"
             )
         return ""
 

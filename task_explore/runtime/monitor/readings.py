@@ -108,8 +108,8 @@ class ReadingMonitor:
         alarms = [test.update(step) for test in self._tests]
         if acting is None or sent is None:
             self._effect.restart()
-        elif self._dynamics and steps == 1:
-            alarms.append(self._effect.update(step, acting, changes[0] - changes[1:3]))
+        elif self._dynamics and not void:
+            alarms.append(self._effect.update(step, acting, changes[0] - changes[1:3], steps))
         self.frozen = alarms[0]
         if steps == 1 or self._refusals:
             self._scales.add(step, calm=self._steady >= len(self._sent))

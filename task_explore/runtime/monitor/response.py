@@ -39,10 +39,13 @@ class LostEffect:
         self._filtered = np.zeros((3, len(self._proof)))
         self.doubt = 0
 
-    def update(self, step: Step, acting: Array, effects: Array) -> str:
-        """`effects` (2, n_x) are those of `acting` against `usual`, and against trim."""
+    def update(self, step: Step, acting: Array, effects: Array, steps: int) -> str:
+        """`effects` (2, n_x) are those of `acting` against `usual`, and against trim.
+
+        `steps` is how many have passed since the reading before.
+        """
         self.usual = self.usual + self.SLOW * (acting - self.usual)
-        surprise = step.change - step.expected - self._bias
+        surprise = (step.change - step.expected) / steps - self._bias
         self._bias += self.SLOW * surprise
         self._filtered += self.FAST * (np.vstack([surprise, effects]) - self._filtered)
         error, effect, push = self._filtered
@@ -60,7 +63,8 @@ class LostEffect:
         least = np.where(resting, step.stiction, np.minimum(step.stiction, self._friction))
         strength = np.minimum(np.abs(effect), np.abs(push)) / (least + 1e-100)
         judged = visible & (strength > 1) & (self._proof >= self.PROOF) & (self._disturbed <= 0)
-        missing = np.clip(2 * (self.LEAST_SHARE - share), 0.0, 0.6) * np.minimum(strength, 1.5)
+        weight = np.minimum(np.minimum(strength, np.abs(effect) / noise - 1), 1.5)
+        missing = np.clip(2 * (self.LEAST_SHARE - share), 0.0, 0.6) * weight
         evidence = judged * missing - (visible & (share > 0.5)) - 0.01
         self._sums = np.maximum(self._sums + evidence, 0.0)
         self._ages = (self._ages + 1) * (self._sums > 0)
