@@ -96,7 +96,7 @@ class Divergence:
         if overdue or 0 < self._worst_before < self._worst:
             return (
                 f"the fallback does not keep '{task.states[excess.argmax()]}' inside its limits: "
-                "the robot is stuck, or the gains are too high for the delay or too low for the load"
+                "the robot is stuck, or the gains do not suit the delay or the load"
             )
         return ""
 
