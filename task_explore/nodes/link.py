@@ -124,7 +124,7 @@ class RobotLink:
                 return f"nothing serves {client.srv_name}, which robot.on_release needs"
         return ""
 
-    def rivals(self) -> list[str]:
+    def shared_topics(self) -> list[str]:
         """The command topics that another node publishes on too."""
         topics = (publisher.topic_name for _, publisher, _ in self._outlets)
         return [topic for topic in topics if self._node.count_publishers(topic) > 1]

@@ -51,7 +51,7 @@ class Services:
             return objection
         if not self.started:
             machine.episode = int(self.nodes["episodes"] or 0)
-            for topic in self.link.rivals():
+            for topic in self.link.shared_topics():
                 self.diagnostics.say(f"another node publishes on {topic}: keep it silent", WARN)
             if isinstance(self.states, LiveSource):
                 machine.monitor.holds[:] = self.states.fix_rates()
