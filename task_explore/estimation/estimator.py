@@ -23,7 +23,7 @@ class Estimator(RunningRegression):
     """Fits `x_next = A phi(x, u) + w` to all the episodes added so far.
 
     The result depends on the episodes, their order and the seed; not on when `fit` was called.
-    Outliers are left out, unless `robust` is off.
+    Sensors' glitches are left out, unless `robust` is off.
     """
 
     def __init__(

@@ -67,7 +67,8 @@ class Windows:
         path, misses, errors = self._predict(dynamics)
         sensitivity = np.zeros((len(self.starts), len(task.states), size))
         curvature, scores = np.zeros((size, size)), np.zeros((len(self.starts), size))
-        for x, u, miss, weights in zip(path.states, path.acting, misses, self._weights):  # noqa: B905
+        for ahead, (miss, weights) in enumerate(zip(misses, self._weights, strict=True)):
+            x, u = path.states[ahead], path.acting[ahead]
             slopes = linearise(task, dynamics.matrix, x, u)[..., : len(task.states)]
             sensitivity, values = slopes @ sensitivity, self.data.features(x, u)
             for index, row in enumerate(task.learned_rows):
@@ -135,7 +136,6 @@ class _Problem:
 
     def minimised(self, start: Dynamics, iterations: int = 15) -> Dynamics:
         """By Gauss-Newton with Powell's dogleg, each unknown scaled by its first curvature."""
-
         moves = self._root.reshape(*start.matrix.shape, -1)
 
         def model(z: Array) -> Dynamics:

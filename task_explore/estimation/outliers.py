@@ -49,15 +49,25 @@ def surprises(fit: SampleFit | None, rows: Rows) -> bool:
     return not fit or (fit.misses(rows) ** 2 > SUSPECT**2 * fit.variance).any().item()
 
 
-def accidents(data: DataSet, steps: Steps, context: Steps, delay: int) -> list[Outlier]:
-    """The outliers among `steps`, judged with the help of the earlier `context`.
+def glitches(data: DataSet, steps: Steps, context: Steps, delay: int) -> list[Outlier]:
+    """The outliers among `steps` that a sensor made, judged with the earlier `context` too.
 
-    None if there are many: they are then how this robot behaves, and its noise must count them.
+    Their state comes back, or leaps where the data begin or end. Other outliers may be a wall or a
+    saturation, and many are how this robot behaves: the noise and the safety filter must see both.
     """
     both = np.concatenate([context, steps])
     found = [] if _looks_clean(data, both, delay) else find_outliers(data, both)
-    found = [each for each in found if each.first not in context]
-    return found if len(found) <= max(ACCIDENTS * len(both), 2) else []
+    if not 0 < len(found) <= max(ACCIDENTS * len(both), 2):
+        return []
+    sound = both[~covered(found, both)]
+    largest_change = np.abs(data.next_states[sound] - data.states[sound]).max(axis=0, initial=0.0)
+
+    def is_glitch(first: int, last: int, state: int) -> bool:
+        away = np.abs(data.next_states[first : last + 1, state] - data.states[first, state])
+        at_an_end = first == last and (first - 1 not in both or last + 1 not in both)
+        return away[-1] < away.max() / 2 or (at_an_end and away[0] > 2 * largest_change[state])
+
+    return [each for each in found if each.first not in context and is_glitch(*each)]
 
 
 def _looks_clean(data: DataSet, steps: Steps, delay: int) -> bool:

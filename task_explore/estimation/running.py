@@ -9,7 +9,7 @@ from task_explore.estimation.delay import search_delay
 from task_explore.estimation.instruments import Instrumented
 from task_explore.estimation.linear import or_else
 from task_explore.estimation.noise import SampleFit, SensorNoise, find_sensor_noise
-from task_explore.estimation.outliers import Outlier, accidents, covered, surprises
+from task_explore.estimation.outliers import Outlier, covered, glitches, surprises
 from task_explore.estimation.regression import Information, LeastSquares
 from task_explore.estimation.sandwich import block_scores, widen
 from task_explore.models.dynamics import Dynamics
@@ -38,7 +38,7 @@ class RunningRegression:
         self._noise_expected = prior is not None and bool(prior.sensor_noise.any())
         self._delay = self._usual
         self._sensor: SensorNoise | None = None
-        self.outliers: list[Outlier] = []  # the spikes and jumps that the last fit left out
+        self.outliers: list[Outlier] = []  # the glitches that the last fit left out
         self._reach: Array = np.zeros((0, len(task.states)))
         self._fit: SampleFit | None = None  # on which the structure was chosen
         self._episodes: list[Steps] = []
@@ -105,7 +105,7 @@ class RunningRegression:
         self._scores = [block_scores(self._sums, self._rows(steps), size) for size in sizes]
 
     def _without_outliers(self, steps: Steps) -> Steps:
-        found = accidents(self._data, steps, self._recent, self._delay) if self._robust else []
+        found = glitches(self._data, steps, self._recent, self._delay) if self._robust else []
         self.outliers += found
         return steps[~covered(found, steps)] if found else steps
 

@@ -18,13 +18,17 @@ CART = parse_task("""
 """)
 
 
-def cart_episodes(seed, glitch=None, amplitudes=(2.0,) * 8, encoder=None):
-    """`glitch` is the episode and the sample at which the state is off by 0.3 m and 6 m/s."""
+def cart_episodes(seed, glitch=None, amplitudes=(2.0,) * 8, encoder=None, felt=None):
+    """`glitch` is the episode and the sample at which the state is off by 0.3 m and 6 m/s.
+
+    `felt` gives the force on the cart, from its position and the force that was sent.
+    """
     rng, episodes = np.random.default_rng(seed), []
     for index, amplitude in enumerate(amplitudes):
         forces, states = amplitude * rng.normal(size=(40, 1)), [np.array([1.0, 0.0])]
         for (force,) in forces:
             p, v = states[-1]
+            force = felt(p, force) if felt else force
             states.append(np.array([p + 0.05 * v, 0.99 * v + 0.05 * force + 0.005 * rng.normal()]))
         seen = np.array(states) + 0.001 * rng.normal(size=(41, 2))
         if encoder:
@@ -77,20 +81,26 @@ def test_what_is_left_out_does_not_depend_on_when_a_fit_is_asked_for():
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"amplitudes": (0.01, 0.01, 0.1, 5, 50)}, {"amplitudes": (0.02,) * 4, "encoder": 0.02}],
-    ids=["steady", "ever bolder", "rare encoder ticks"],
+    [
+        {},
+        {"amplitudes": (0.01, 0.01, 0.1, 5, 50)},
+        {"amplitudes": (0.02,) * 4, "encoder": 0.02},
+        {"felt": lambda p, force: np.clip(force, -4, 4)},
+        {"felt": lambda p, force: force - 80 * max(p - 1.5, 0)},
+    ],
+    ids=["steady", "ever bolder", "rare encoder ticks", "a saturation", "a wall"],
 )
 def test_sound_data_are_all_kept(options):
     for seed in range(10):
         assert not estimator_of(CART, cart_episodes(seed, **options)).outliers
 
 
-def test_kicks_too_common_to_be_accidents_count_as_noise():
+def test_glitches_too_common_to_be_accidents_count_as_noise():
     episodes = cart_episodes(0)
     for episode in episodes:
-        kicks = np.cumsum(np.arange(41) % 10 == 5)
-        episode.states[0, 1], episode.next_states[:, 1] = 0.0, episode.next_states[:, 1] + kicks[1:]
-    assert estimator_of(CART, episodes).fit().noise[1, 1] > 0.05
+        episode.states[5::10, 1] += 3.0
+    estimator = estimator_of(CART, episodes)
+    assert not estimator.outliers and estimator.fit().transitions == 320
 
 
 @pytest.mark.parametrize("hit", [50, 150, 295])
