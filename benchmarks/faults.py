@@ -214,4 +214,4 @@ def main(quick: bool = False) -> None:
         hangs = ("suspend explorer", "suspend estimator", "suspend recorder")
         on_processes((*sample[seed % 2 :: 2], *hangs, f"kill {name}"), seed)
     print("clean running in simulated time; each run that ended early")
-    clean(0.5 if quick else 2.5, range(1000, 1001 if quick else 1003))
+    clean(0.5 if quick else 2.5, range(1000, 1001 if quick else 1002))

@@ -243,8 +243,8 @@ class Supervision:
         x, u = self._tick.state, self._task.limit_input(u, self.buffer.previous)
         self._bad_steps = 0
         self._send(u, recovering=recovering)
-        judged = x is not None and self._followed is not None and self._task.fallback
-        if judged and (alarm := self._divergence.update(x, u)):
+        judged = self._followed is not None and self._task.fallback
+        if judged and x is not None and (alarm := self._divergence.update(x, u)):
             self.distrust(alarm)
 
     def _cope(self, reason: str, urgent: str = "") -> None:

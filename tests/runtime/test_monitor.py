@@ -126,6 +126,14 @@ def test_a_lasting_jump_stops_the_robot_before_it_is_acted_on(changes, sensors):
     assert max(abs(u[0]) for _, u, _ in rig.commands[-5:]) < 0.5
 
 
+def test_a_jump_during_an_outage_is_found_too():
+    monitor = ReadingMonitor(cart_task())
+    for x in [np.zeros(2)] * 10 + [None] * 30:
+        assert not monitor.check(x, np.zeros(1)).alarm
+    verdicts = [monitor.check(np.array([8.0, 0.0]), np.zeros(1)) for _ in range(3)]
+    assert not any(verdict.usable for verdict in verdicts) and "jumped" in verdicts[-1].alarm
+
+
 def test_a_push_is_no_jump_and_is_learned_from():
     rig = Rig(cart_task(*NO_LIMIT), Cart()).start()
     rig.run(100, lambda: rig.machine.step == 25)

@@ -1,13 +1,14 @@
 """The episode loop, on robots that are put back, driven back, or left where they are."""
 
 import re
-from itertools import pairwise
+from itertools import count, pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import task_explore as te
+from task_explore.bindings.hardware import safe_input
 from task_explore.errors import TaskError
 from task_explore.plants.make import make_plant
 from task_explore.plants.world import load_world, parse_world
@@ -20,8 +21,10 @@ FALLBACK = "fallback: {ax: -4*px - 4*vx, ay: -4*py - 4*vy, az: 9.8 - 4*pz - 4*vz
 QUIET = load_world(DRONE).source.replace("variance: 0.1", "std: 0.003")
 
 
-def drone_trial(reset, link=""):
-    task = parse_task(DRONE.source.replace("robot:\n", f"{FALLBACK}\nrobot:\n  reset: {reset}\n"))
+def drone_trial(reset, link="", limits=""):
+    task = parse_task(
+        DRONE.source.replace("robot:\n", f"{limits}{FALLBACK}\nrobot:\n  reset: {reset}\n")
+    )
     return Trial(task, parse_world(task, QUIET + link, "world"), "random")
 
 
@@ -109,3 +112,23 @@ def test_the_manuals_examples_work():
     names = {}
     exec(program, names)
     assert names["model"].episodes == 5
+
+
+def test_a_run_bridges_lost_states_as_the_supervisor_does():
+    trial = drone_trial("manual", "dropped: 40%")
+    step, log = trial.plant.step, []
+    trial.plant.step = lambda u: log.append((u, step(u))) or log[-1][1]
+    trial.episode()
+    inputs, states = map(np.array, zip(*log, strict=True))
+    lost = np.isnan(states[:, 0])
+    first, later = (np.flatnonzero(lost[1:-1] & (lost[:-2] == way)) + 2 for way in (False, True))
+    assert len(later) and (inputs[later] == safe_input(trial.task)).all()
+    assert (inputs[first[0]] == inputs[first[0] - 1]).all()
+
+
+def test_steps_outside_the_limits_are_counted_in_the_reset_too():
+    trial = drone_trial("{mode: fallback, tolerance: 0.05}", limits="limits: {px: [-50, 50]}\n")
+    step, steps = trial.plant.step, count(-DRONE.horizon)
+    trial.plant.step = lambda u: step(u) + [60 * (next(steps) in (0, 1)), 0, 0, 0, 0, 0]
+    episode, effort = trial.episode()
+    assert (steps_outside(trial.task, episode.next_states), effort.steps_outside) == (0, 2)

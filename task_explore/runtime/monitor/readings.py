@@ -1,8 +1,8 @@
 """Holds each reading against the task's `known` equations, and the model once there is one.
 
 The innovation is the reading less its prediction from the last one believed. A validation gate
-refuses single leaps, and sequential tests find faults that build up. Every bound comes
-from the noise and resolution seen so far, so a model is not needed, and an equation may be rough.
+refuses single leaps, and sequential tests find faults that build up. Every bound comes from the
+noise and resolution seen so far, so a model is not needed, and an equation may be rough.
 """
 
 from collections import deque
@@ -13,12 +13,13 @@ import numpy as np
 from task_explore.models.dynamics import Dynamics, next_state
 from task_explore.records import Array, is_number
 from task_explore.runtime.monitor.response import LostEffect, NoResponse
-from task_explore.runtime.monitor.scales import WINDOW, Scales, Step, dead_band
+from task_explore.runtime.monitor.scales import Scales, Step, dead_band
 from task_explore.runtime.monitor.sensors import Contradiction, FrozenReading
 from task_explore.task.task import Task
 
 GATE_SIGMAS = 8.0
 WARM_UP = 5  # readings taken on trust
+LONGEST_GAP = 200  # steps over which the state is dead-reckoned
 LASTING = 3  # readings refused in a row that make a leap a jump
 
 
@@ -79,7 +80,7 @@ class ReadingMonitor:
     def check(self, x: Array | None, sent: Array | None) -> Verdict:
         """`x` is None if it was lost. `sent` is the last step's input, if the robot follows us."""
         self._note(sent)
-        if self._gap > WINDOW:
+        if self._gap > LONGEST_GAP:
             self.restart()
         if self._last is None:
             self._last, self._estimate = x, self._estimate if x is None else x
@@ -176,7 +177,7 @@ class ReadingMonitor:
 
     def _jump(self, x: Array, index: int) -> str:
         name, by = self._task.states[index], x[index] - self._estimate[index]
-        self._gap = WINDOW + 1  # all is in doubt, and the next check begins anew
+        self._gap = LONGEST_GAP + 1  # the next check begins anew
         remedy = "list it in `angles`" if 6 < abs(by) < 6.6 else "check its sensor or estimator"
         return f"the reading of '{name}' jumped by {by:+.3g}, which no motion explains: {remedy}"
 
