@@ -129,6 +129,6 @@ def test_a_run_bridges_lost_states_as_the_supervisor_does():
 def test_steps_outside_the_limits_are_counted_in_the_reset_too():
     trial = drone_trial("{mode: fallback, tolerance: 0.05}", limits="limits: {px: [-50, 50]}\n")
     step, steps = trial.plant.step, count(-DRONE.horizon)
-    trial.plant.step = lambda u: step(u) + [60 * (next(steps) in (0, 1)), 0, 0, 0, 0, 0]
+    trial.plant.step = lambda u: step(u) + 60 * (next(steps) in (0, 1))
     episode, effort = trial.episode()
     assert (steps_outside(trial.task, episode.next_states), effort.steps_outside) == (0, 2)
