@@ -48,6 +48,9 @@ robot:
     constants: {coordinate_frame: 1, type_mask: 1087}  # accelerations, and no turning
     safe: {type_mask: 1479}  # brake to zero velocity: zero acceleration would keep the speed
     without_control: true  # Offboard needs the stream, and other modes ignore it
+  logged_command:  # for `fit`, on flights that another program commanded
+    topic: mavros/setpoint_accel/accel
+    fields: {vector.x: ax, vector.y: ay, vector.z: az}
   control:
     topic: mavros/state
     type: mavros_msgs/msg/State

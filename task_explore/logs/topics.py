@@ -18,7 +18,11 @@ from task_explore.task.task import Task
 def read_topics(task: Task, bag: Bag, tally: Tally) -> Signals:
     """The states and commands in a bag, on one clock."""
     sources = state_bindings(task)
-    bindings = [*sources, *(binding for binding in command_bindings(task) if binding.indices)]
+    commands = [binding for binding in command_bindings(task) if binding.indices]
+    other = task.robot and task.robot.logged_command
+    if other and not _topics_of(commands[0].topic, bag, Tally("")):
+        commands = [Binding(other, task.inputs)]
+    bindings = [*sources, *commands]
     readers = []
     by_topic: dict[str, _Reader] = {}
     for binding in bindings:

@@ -204,6 +204,7 @@ class RobotSpec(Section):
     heartbeat: list[CommandTopic] = Field(
         default_factory=list, max_length=MOST_TOPICS
     )  # sent with each command
+    logged_command: CommandTopic | None = None  # read from a bag that lacks `command`
     control: ControlTopic | None = None
     on_release: list[ServiceCall] = Field(default_factory=list, max_length=MOST_TOPICS)
     safe_command: dict[str, float] | None = None
@@ -232,6 +233,9 @@ class RobotSpec(Section):
             _check_names("state.fields", read, states, missing="give it a field")
         if self.command:
             _check_names("command.fields", sent, inputs, missing="give it a field")
+        if self.logged_command:
+            logged = [link.name for link in self.logged_command.links()]
+            _check_names("logged_command.fields", logged, inputs, missing="give it a field")
         if self.safe_command is not None:
             _check_names("safe_command", self.safe_command, inputs, missing="give it a value")
         _check_names("origin", self.origin, states)

@@ -125,6 +125,15 @@ def test_topics_in_a_namespace_and_missing_ones(tmp_path):
         steps_of(write_bag(tmp_path / "mute", records(RUN, sent=[])))
 
 
+def test_a_bag_without_the_command_topic_gives_the_logged_command(tmp_path):
+    other = "  logged_command: {topic: joy_vel, fields: {linear.x: v_cmd, angular.z: omega_cmd}}\n"
+    task = parse_task(te.load_task("diff_drive").source.replace("robot:\n", "robot:\n" + other))
+    piloted = [(t, topic.replace("cmd_vel", "joy_vel"), m) for t, topic, m in records(RUN)]
+    own = write_bag(tmp_path / "own", records(RUN))
+    for bag in own, write_bag(tmp_path / "piloted", piloted):
+        np.testing.assert_array_equal(steps_of(bag, task)[1], steps_of(own)[1])
+
+
 def test_a_custom_type_from_the_bag_or_from_its_msg_file(tmp_path):
     types, task = get_typestore(Stores.EMPTY), parse_task(WHEEL_TASK)
     types.register(get_types_from_msg(WHEEL, "cart_msgs/msg/Wheel"))
