@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from task_explore.control.policy import Policy
 from task_explore.learner import Learner
 from task_explore.model import Model, design_value
 from task_explore.plants.make import make_plant
@@ -101,10 +102,9 @@ def value(name: str, stage: Stage) -> float:
     return design_value(reference(name).task_weight, gram)
 
 
-def served_cost(task: Task, world: World, model: Model, episodes: int = 20) -> float:
-    """The mean cost of the model's policy in the simulator. Every policy meets the same gusts."""
+def served_cost(task: Task, world: World, policy: Policy, episodes: int = 20) -> float:
+    """The mean cost of the policy in the simulator. Every policy meets the same gusts."""
     with make_plant(task, world, seed=0) as plant:
-        policy = model.policy()
         return float(
             np.mean([episode_cost(task, *serve(task, [plant], policy)) for _ in range(episodes)])
         )
@@ -131,14 +131,14 @@ def safety(name: str, trials: int, episodes: int = 25) -> None:
 def one_minute(trials: int) -> None:
     """How much of the gap from the nominal policy to the reference a minute of flight closes."""
     task, world = setting("quadrotor")
-    nominal = served_cost(task, world, Learner(task).model())
-    best, closed = served_cost(task, world, reference("quadrotor")), []
+    nominal = served_cost(task, world, Learner(task).model().law())
+    best, closed = served_cost(task, world, reference("quadrotor").policy()), []
     for seed in range(FIRST_SEED, FIRST_SEED + trials):
         for stage in stages(task, world, "task_driven", seed):
             if stage.seconds > 60:
                 break
             model = stage.learner.model(final=False)
-        closed.append((nominal - served_cost(task, world, model)) / (nominal - best))
+        closed.append((nominal - served_cost(task, world, model.policy())) / (nominal - best))
     print(
         f"quadrotor, 20% payload and wind: nominal policy {nominal:.2f}, reference {best:.2f}; "
         f"60 s close {np.mean(closed):.1%} of the gap (worst of {trials}: {min(closed):.1%})"
@@ -158,7 +158,7 @@ def robot_time(name: str, trials: int, seconds: float = 90.0) -> None:
                 if stage.seconds >= seconds:
                     break
             curves.append(np.interp(times, *np.transpose(points)))
-            costs[explorer].append(served_cost(task, world, stage.learner.model()))
+            costs[explorer].append(served_cost(task, world, stage.learner.policy()))
         values[explorer] = np.mean(curves, axis=0)
     for explorer, curve in values.items():
         passed = times[values["task_driven"] <= curve[-1]]
