@@ -27,6 +27,7 @@ class FilteredPolicy(Policy):
     def __init__(self, law: Policy, reach: Array | None, input_reach: Array | None) -> None:
         super().__init__(law.task, law.dynamics)
         self.law, self._constraints = law, Constraints(law.task, reach, input_reach, _GROWTH)
+        self._inputs = self._constraints.trusted_inputs()
         self._before: Array | None = None
 
     def __getattr__(self, name: str) -> Any:
@@ -52,7 +53,8 @@ class FilteredPolicy(Policy):
         task, check = self.task, self.filter
         states = checked_vectors(x, task.states, "the state", batch=True)
         sent = self._recent((*states.shape[:-1], len(task.inputs)), step, history)
-        u = np.array(self.law(states, step, goal, time=time, history=sent[1:]), order="C")
+        u = self.law(states, step, goal, time=time, history=sent[1:])
+        u = np.ascontiguousarray(np.minimum(np.maximum(u, self._inputs[0]), self._inputs[1]))
         time = float(time if step is None else step * task.dt)
         # The caller applies the rate limits, so the check is of what will then be sent.
         queues = np.stack([*sent, task.limit_input(u, sent[-1])], axis=-2)

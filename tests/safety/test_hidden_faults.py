@@ -18,3 +18,9 @@ def test_random_plants_stay_inside():
     ends = [trial(random_cart(seed), seed) for seed in (6, 22, 33, 63, 84, 111, 135, 164, 312)]
     assert max(max(*end.exploring, end.serving) for end in ends) < 1
     assert np.median([end.used for end in ends]) > 0.5
+
+
+@pytest.mark.xfail(reason="a fit with no memory is sure and wrong about a lag or an encoder")
+@pytest.mark.parametrize("seed", [1559, 1787, 1950, 1974])
+def test_plants_that_still_breach(seed):
+    assert max(trial(random_cart(seed), seed).exploring) < 1
