@@ -255,6 +255,14 @@ def test_commands_that_never_had_an_effect_are_noticed_while_exploring(sensors):
     assert "no effect" in rig.machine.reason
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_speed_that_is_still_catching_up_after_stiction_grips_is_no_fault(seed):
+    cart = Cart(seed, noise=0.0, stiction=0.4, averaged=8)
+    monitor, rng = ReadingMonitor(cart_task()), np.random.default_rng(seed)
+    for u in np.repeat(rng.normal(0, 0.6, 150), rng.integers(1, 7, 150))[:, None]:
+        assert not monitor.check(cart.step(u), u).alarm
+
+
 def test_a_slow_sensor_and_an_angle_that_wraps_are_no_fault():
     monitor = ReadingMonitor(cart_task("known:", "angles: [p]\nknown:"), np.array([5.0, 1.0]))
     for step in range(200):

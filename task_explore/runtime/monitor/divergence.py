@@ -4,7 +4,6 @@ from collections import deque
 
 import numpy as np
 
-from task_explore.plants.homing import reset_spec
 from task_explore.records import Array
 from task_explore.runtime.monitor.scales import dead_band
 from task_explore.task.task import Task
@@ -20,7 +19,6 @@ class Divergence:
     def __init__(self, task: Task) -> None:
         self._task, self._band = task, dead_band(task)
         self._third = max(3, -(-2 * task.max_delay_steps // 3))
-        self._timeout = reset_spec(task).timeout
         self._recent: deque[Array] = deque(maxlen=3 * self._third)
         self.restart()
 
@@ -31,6 +29,7 @@ class Divergence:
         self._unslowed, self._fastest = np.zeros((2, len(self._task.states)))  # steps, and pace
         self._outside = self._inside = 0
         self._worst = self._worst_before = 0.0
+        self._last_excess = np.inf  # a horizon of steps outside ago
 
     def update(self, x: Array, u: Array) -> str:
         """`u` is about to be sent at `x`. Returns why the fallback must give way, if it must."""
@@ -91,8 +90,10 @@ class Divergence:
             return ""
         self._inside, self._outside = 0, self._outside + 1
         self._worst = max(self._worst, float(excess.max()))
-        returning = excess.max() < 0.9 * self._worst and self._outside * task.dt < self._timeout
-        overdue = self._outside > max(task.horizon, 9 * self._third) and not returning
+        overdue = False
+        if self._outside % max(task.horizon, 9 * self._third) == 0:
+            overdue = excess.max() > 0.9 * min(self._worst, self._last_excess)
+            self._last_excess = float(excess.max())
         if overdue or 0 < self._worst_before < self._worst:
             return (
                 f"the fallback does not keep '{task.states[excess.argmax()]}' inside its limits: "

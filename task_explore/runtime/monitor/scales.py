@@ -73,6 +73,7 @@ class Scales:
         self.chance_of_repeat = np.ones(len(task.states))  # by noise; 1 if it may lie still
         self.grid = self.resolution.copy()  # the least gap between any two recent readings
         self.at_rest = np.zeros(len(task.states))  # the mean square change under steady inputs
+        self.error_at_rest = np.full(len(task.states), np.inf)  # the innovation's size under them
         self._calm: deque[Step] = deque(maxlen=SAMPLES)  # steps under unchanging inputs
         self._recent: deque[Step] = deque(maxlen=SAMPLES)
         self._count = 0
@@ -101,7 +102,9 @@ class Scales:
             # An input can shake a learned state just as noise does, but hardly its integral.
             chance = np.where(self.known, chance, 1.0)
             if calm:
-                self.at_rest = np.square([step.change for step in self._calm]).mean(axis=0)
+                changes = np.array([(step.change, step.expected) for step in self._calm])
+                self.at_rest = np.square(changes[:, 0]).mean(axis=0)
+                self.error_at_rest = np.sqrt(np.square(changes[:, 0] - changes[:, 1]).mean(axis=0))
                 chance = np.minimum(chance, self._judge(self._calm)[1])
             self.chance_of_repeat = np.minimum(self.chance_of_repeat, chance)
 

@@ -34,7 +34,8 @@ class FrozenReading:
         self._uses[task.known_rows] = task.known_next.uses[:, :n_x]
         self._rates = self._uses.any(axis=0) & ~scales.known
         self._repeats, self._owed, self._last_change, self._driven = np.zeros((4, n_x))
-        self._unreported = np.zeros(n_x)  # recent movement that a lagging rate has yet to show
+        # Recent movement that a lagging rate has yet to show, and the most that it has lately been.
+        self._unreported, self._lag = np.zeros((2, n_x))
         self._sent: Array | None = None
         self._unexplained = np.zeros((n_x, n_x))  # [i, j]: the error in i while j has repeated
         self.doubt = self.void = 0  # `void` latest steps cannot be told from frozen ones
@@ -47,6 +48,7 @@ class FrozenReading:
         self._unexplained *= stuck * (1 - 1 / WINDOW)
         self._last_change = np.where(stuck, self._last_change, np.abs(step.change))
         self._unreported += ~stuck * (step.change - step.expected - self._unreported / WINDOW)
+        self._lag = np.maximum(self._lag * (1 - ~stuck / WINDOW), np.abs(self._unreported))
         before, self._sent = self._sent, step.sent
         varied = before is not None and step.sent is not None and (before != step.sent).all()
         self._driven = (self._driven + 1) * stuck * varied
@@ -65,7 +67,8 @@ class FrozenReading:
         abrupt = self._last_change > np.maximum(30 * scales.grid, 1e-6 * scales.size)
         dead = free & abrupt & (self._driven // self._holds >= REPEATS)
         due = astir * shrunk(step.expected, step.stiction * ~free)
-        frozen = lasting & (noisy | dead | self._owes(due, lasting) | self._belied(step, astir))
+        owes = self._owes(due, lasting, abrupt)
+        frozen = lasting & (noisy | dead | owes | self._belied(step, astir))
 
         lately = (repeats <= WINDOW) & (scales.innovation.value > 0)
         self.doubt = int(repeats[lately | (self._owed != 0)].max(initial=0))
@@ -80,15 +83,18 @@ class FrozenReading:
             "and driver"
         )
 
-    def _owes(self, due: Array, lasting: Mask) -> Mask:
+    def _owes(self, due: Array, lasting: Mask, abrupt: Mask) -> Mask:
         """Whether the changes that were `due` add up to more than a state at rest could owe."""
         scales, steps = self._scales, np.minimum(self._repeats, WINDOW)
         self._owed += due
         # A model's error may be a bias, which adds up faster than noise does.
         errors = SIGMAS * scales.innovation.root * np.where(scales.known, np.sqrt(steps), steps)
-        # Noise needs a reading that changes. Without one, a rate can only be catching up.
-        live = (self._uses & ~lasting).any(axis=1) | ~scales.known
-        errors = np.where(live, errors, np.minimum(errors, 2 * np.abs(self._unreported)))
+        # That error is mostly of motion. At rest a rate has its noise, and may be catching up.
+        # Noise needs a reading that changes; after a dead stop, that of calm steps is trusted.
+        live = (self._uses & ~lasting).any(axis=1)
+        noise = np.where(live, np.where(abrupt, scales.error_at_rest, np.inf), 0.0)
+        resting = SIGMAS * noise * np.sqrt(np.maximum(steps, 1)) + 2 * self._lag
+        errors = np.where(scales.known, np.minimum(errors, resting), errors)
         dying_away = 2 * steps * np.abs(due) < np.abs(self._owed)  # as a filtered rate does
         return (np.abs(self._owed) > scales.least_move + errors) & ~dying_away
 
