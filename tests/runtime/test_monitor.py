@@ -8,6 +8,7 @@ import pytest
 from task_explore.analyst import Analyst
 from task_explore.records import Episode
 from task_explore.runtime.monitor.readings import ReadingMonitor
+from task_explore.task.task import load_task
 from tests.runtime.rig import Cart, Frozen, Gain, Offset, Rig, Thinned, cart_task
 
 NO_KNOWN = ("known: {p: p + dt*v}\n", "")
@@ -261,6 +262,14 @@ def test_a_speed_that_is_still_catching_up_after_stiction_grips_is_no_fault(seed
     monitor, rng = ReadingMonitor(cart_task()), np.random.default_rng(seed)
     for u in np.repeat(rng.normal(0, 0.6, 150), rng.integers(1, 7, 150))[:, None]:
         assert not monitor.check(cart.step(u), u).alarm
+
+
+def test_steering_at_a_standstill_is_no_lost_command():
+    task, rng = load_task("racecar"), np.random.default_rng(0)
+    monitor = ReadingMonitor(task)
+    for step in range(200):
+        x = np.array([2, 0, 1.5, 0.3 * (step == 50), 0]) + rng.normal(0, 0.005, 5)
+        assert not monitor.check(x, np.array([0.0, -0.4 * (step > 60)])).alarm
 
 
 def test_a_slow_sensor_and_an_angle_that_wraps_are_no_fault():

@@ -92,6 +92,7 @@ class NoResponse:
         self._held_by = task.trim_input  # the input as it came there, which may carry a load
         self._before = self._smoothed = task.trim_input
         self._squares = np.zeros(len(task.states))
+        self._reach_at_start = self._reach(task.start_state, task.trim_input)
         self._pushes = 0.0
         self._since_push = self._samples = self.doubt = 0
 
@@ -104,7 +105,7 @@ class NoResponse:
             return ""
         if self._responds(step):
             self._place, self._held_by, self._pushes = step.reading, self._before, 0.0
-        push = self._push(step.sent)
+        push = self._push(step.reading, step.sent)
         if not self._pushes:
             self._squares, self._samples, self.doubt = np.zeros(len(task.states)), 0, 0
             if not push:
@@ -132,15 +133,18 @@ class NoResponse:
         shaken = self._squares > (1.7 * self._samples + 10) * self._scales.at_rest
         return bool((moved | shaken)[self._task.learned_rows].any())
 
-    def _push(self, sent: Array) -> float:
+    def _push(self, x: Array, sent: Array) -> float:
         """In dead bands, up to three. A brief push counts once, unless noise could hide it."""
         self._smoothed = self._smoothed + (sent - self._smoothed) / 3
-        inputs, swing = np.array([self._smoothed, sent]), np.abs(sent - self._before) / self._band
+        inputs, swing = np.array([self._smoothed, sent]), np.abs(sent - self._before)
         away = np.minimum(np.abs(inputs - self._task.trim_input), np.abs(inputs - self._held_by))
-        steady, brief = (away / self._band).max(axis=1)
-        self._before = sent
-        return (
-            min(steady, 3.0)
-            if steady > 1
-            else float(max(brief, swing.max()) > 1 and self._is_quiet)
-        )
+        sizes, self._before = np.vstack([away, swing]) / self._band, sent
+        if sizes.max() <= 1:
+            return 0.0
+        # Steering does nothing at a standstill, and the features say so.
+        steady, *brief = (sizes * (self._reach(x, sent) >= self._reach_at_start / 2)).max(axis=1)
+        return min(steady, 3.0) if steady > 1 else float(max(brief) > 1 and self._is_quiet)
+
+    def _reach(self, x: Array, u: Array) -> Array:
+        """(n_u,): how strongly each input enters the features."""
+        return np.abs(self._task.feature_map.jacobian(x, u)[:, len(x) :]).sum(axis=0)
