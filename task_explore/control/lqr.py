@@ -12,6 +12,7 @@ from scipy.linalg import solve_discrete_are
 from scipy.linalg.lapack import dgesv
 
 from task_explore.records import Array
+from task_explore.task.definition import TaskDefinition
 from task_explore.task.quadratic import QuadraticCost, affine_basis, quadratic_cost
 from task_explore.task.task import Task
 
@@ -37,7 +38,7 @@ class Stationary(NamedTuple):
     unstable_state: int | None  # the state that grows most, if the closed loop is unstable
 
 
-def extended_order(task: Task) -> list[int]:
+def extended_order(task: TaskDefinition) -> list[int]:
     """The indices that turn (x, u, 1) into (x, 1, u)."""
     n_x, n_u = len(task.states), len(task.inputs)
     return [*range(n_x), n_x + n_u, *range(n_x, n_x + n_u)]

@@ -37,9 +37,11 @@ class _Visits(NamedTuple):
     features: Array  # (steps, delay, n_phi, columns): phi along the prediction
 
 
-def lqr_hessian_root(cost: QuadraticCost, fitted: Dynamics, rng: np.random.Generator) -> Array:
+def lqr_hessian_root(
+    task: Task, cost: QuadraticCost, fitted: Dynamics, rng: np.random.Generator
+) -> Array:
     """(n_learned * n_phi, rank): Hs is this times its transpose, for the policy that is served."""
-    task, matrix, endless = cost.task, fitted.matrix, cost.task.serve == "stationary"
+    matrix, endless = fitted.matrix, task.serve == "stationary"
     n_x, n_u = len(task.states), len(task.inputs)
     dynamics, n_y = lqr.transition(task, matrix), n_x + 1
     gains, values, discount = _served_gains(cost, dynamics)

@@ -56,7 +56,7 @@ def _run(setting: _Setting, matrices: Array, extras: Array, visited: Array) -> A
     states, inputs, previous = point[:n_x], point[n_x:], np.empty((n_z - n_x, LANES))
     direct = not (delay or len(sensors))
     seen = point if direct else np.empty((n_z, LANES))
-    limited = np.flatnonzero((low > -np.inf) | (high < np.inf))
+    limited = [i for i in range(n_x) if low[i] > -np.inf or high[i] < np.inf]
     for case in range(out.shape[1]):
         matrix = matrices[case % len(matrices)]
         for i in range(len(extra)):

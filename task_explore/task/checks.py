@@ -40,9 +40,9 @@ def _check_policy(task: TaskDefinition) -> None:
     for name in task.inputs:
         if name not in task.policy.inputs:
             raise task.error("policy.inputs", f"has no expression for '{name}': add one")
-    used = task.policy_law.uses[:, -len(task.parameters) :].any(axis=0)
-    for name, is_used in zip(task.parameters, used, strict=True):
-        if not is_used:
+    uses = task.policy_law.uses[:, -len(task.parameters) :]
+    for name, by_input in zip(task.parameters, uses.T, strict=True):
+        if not by_input.any():
             raise task.error(f"policy.parameters.{name}", "is in no policy input: use or remove it")
 
 

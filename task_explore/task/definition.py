@@ -186,10 +186,6 @@ class TaskDefinition:
             )
         return parsed
 
-    @property
-    def narrow_peaks(self) -> Array:
-        return self.feature_map.local_peaks
-
     def step_cost(self, x: ArrayLike, u: ArrayLike, t: ArrayLike = 0.0, goal: Goal = None) -> Array:
         """The cost of each state and input, at `t` seconds."""
         return self.cost_formula(x, u, self.context(t, goal))[..., 0]

@@ -135,7 +135,7 @@ class Design(ControllerDesign):
     def hessian_root(
         self, dynamics: Dynamics, parameters: Array, rng: np.random.Generator, effort: float
     ) -> Array:
-        return lqr_hessian_root(self.policy(dynamics, parameters).cost, dynamics, rng)
+        return lqr_hessian_root(self.task, self.policy(dynamics, parameters).cost, dynamics, rng)
 
     def runaway_state(
         self, dynamics: Dynamics, parameters: Array, rng: np.random.Generator
