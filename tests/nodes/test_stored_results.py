@@ -1,11 +1,13 @@
 """The real graph on results of release 0.1.0, and on task files that were edited since."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from geometry_msgs.msg import AccelStamped
+from sensor_msgs.msg import JointState
 
 import task_explore as te
 from task_explore.logs.recorded import read_episodes
@@ -46,6 +48,19 @@ def test_the_gains_that_are_served_follow_an_edited_cost(lab):
     lab.until(lambda: sum(message.accel.linear.x != 0 for message in commands) > 20)
     assert "cost changed since run_parametric was saved" in graph.output
     assert max(abs(message.accel.linear.x) for message in commands) < 1
+
+
+def test_the_controller_alone_follows_an_edited_task(lab):
+    edit("cart_pd.yaml", "0.01*force**2", "10*force**2")
+    words = "--ros-args", "-p", "model:=run_parametric", "-p", "task:=edited.yaml"
+    lab.start(sys.executable, "-m", "task_explore.nodes.controller", *words)
+    states, inputs = (
+        lab.node.create_publisher(JointState, "/state", 1),
+        lab.listen(JointState, "/input"),
+    )
+    state = JointState(name=["p", "v"], position=[1.0, 0.0])
+    lab.until(lambda: states.publish(state) or lab.idle(0.1) or inputs)
+    assert abs(inputs[0].position[0]) < 1
 
 
 def test_an_uninformative_model_starts_no_node(lab):
