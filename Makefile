@@ -11,7 +11,7 @@ demo: .venv/runnable
 	$(BIN)/task-explore launch drone
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

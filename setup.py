@@ -29,7 +29,7 @@ EXTRAS = {
 # Beside a system ROS. Humble's and Jazzy's binaries need NumPy 1, which has no wheel after 3.12.
 COLCON = ["numpy<2; python_version < '3.13'", "setuptools<80"]
 CHECKS = [
-    *("hypothesis", "psutil", "pytest", "setuptools>=70.1"),
+    *("hypothesis", "psutil", "pytest", "pytest-xdist", "setuptools>=70.1"),
     *("import-linter", "mypy", "ruff", "types-PyYAML"),
 ]
 
