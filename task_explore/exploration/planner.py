@@ -58,7 +58,12 @@ class Planner:
 
     def prepare(self, x: Array, energy: float) -> None:
         """Search widely before the episode, from several random starts."""
+        # What the steps will call is compiled now, and not while the robot waits for an input.
+        shooting.add_step(self._problem, x, self.plan[0], self._gram.copy())
         if self._aim.samples:
+            shooting.improve(
+                self._problem, x, 0, self.plan.copy(), self._gram, energy, self._none, 0, 0.3
+            )
             return
         results = []
         for start in range(self._starts):

@@ -1,6 +1,8 @@
 """The safety filter through one episode of exploration, when there may be no model to trust."""
 
 from collections import Counter
+from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 
@@ -18,6 +20,18 @@ from task_explore.task.task import Task
 _LEAST_FREEDOM = 10  # transitions beyond the features, before a model counts
 
 
+@lru_cache(maxsize=32)
+def _rehearse_refit(task: Task) -> None:
+    """Compile what a refit calls, before the robot moves."""
+    rng, steps = np.random.default_rng(0), 4 * len(task.features) + 40
+    states = task.start_state + rng.normal(0, 1e-3, (steps + 1, len(task.states)))
+    inputs = task.trim_input + rng.normal(0, 1e-3, (steps, len(task.inputs)))
+    with suppress(DataError):
+        estimator = Estimator(task, "least_squares", robust=False)
+        estimator.add(Episode(states[:-1], inputs, states[1:]))
+        estimator.fit()
+
+
 class EpisodeFilter:
     """Filters where the model shows that the backup law keeps the limits, and probes elsewhere.
 
@@ -33,6 +47,8 @@ class EpisodeFilter:
         rng: np.random.Generator,
     ) -> None:
         self._task, self._constraints, self._rng = task, constraints, rng
+        if not task.fallback:
+            _rehearse_refit(task)
         tried = constraints.input_reach is not None
         self._prior = dynamics if tried else None
         self._informed = tried and dynamics.transitions >= len(task.features) + _LEAST_FREEDOM

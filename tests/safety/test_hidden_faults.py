@@ -21,7 +21,12 @@ def test_random_plants_stay_inside():
 
 
 @pytest.mark.xfail(reason="a fit with no memory is sure and wrong about a lag or an encoder")
-@pytest.mark.parametrize("seed", [1559, 1787, 1837, 1950, 1974])
+@pytest.mark.parametrize("seed", [1559, 1787, 1837, 1950, 1974, 2131, 2957])
 def test_plants_that_still_breach(seed):
     end = trial(random_cart(seed), seed)
     assert max(*end.exploring, end.serving) < 1
+
+
+@pytest.mark.xfail(reason="an early fit to very noisy sensors misleads the backup LQR")
+def test_a_noisy_delayed_plant_with_no_fallback_that_still_breaches():
+    assert max(trial(FAULTS["noisy delay, no fallback"], 2004).exploring) < 1
