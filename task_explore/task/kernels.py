@@ -167,7 +167,8 @@ class Kernels:
         calls = [type(part) for part in parts if part.is_Function]
         quick = sum(kind in (sympy.sin, sympy.cos, sympy.atan) for kind in calls)
         slow = sum(kind.__module__.startswith("sympy") for kind in calls) - quick
-        products = len(task.states) * len(task.basis)
+        entries = len(task.states) * len(task.basis)
+        products = entries + 0.6 * max(entries - 256, 0)  # beyond that they leave the first cache
         # One call into the C library also stops the rest of its kernel from vectorising.
         return 3 + 0.05 * products + (0.15 if slow else 0.04) * len(parts) + quick + 10 * slow
 
