@@ -29,4 +29,4 @@ def test_plants_that_still_breach(seed):
 
 @pytest.mark.xfail(reason="an early fit to very noisy sensors misleads the backup LQR")
 def test_a_noisy_delayed_plant_with_no_fallback_that_still_breaches():
-    assert max(trial(FAULTS["noisy delay, no fallback"], 2004).exploring) < 1
+    assert max(trial(FAULTS["noisy delay, no fallback"], 2004, "random").exploring) < 1
