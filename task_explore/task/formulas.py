@@ -4,7 +4,7 @@ An expression is written once, in SymPy. Code outside `task/` sees only `Formula
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,11 @@ class Formulas:
         return slopes.reshape(*slopes.shape[:-1], len(self), len(self.variables))
 
     @cached_property
+    def slopes(self) -> list[list[Expr]]:
+        """The Jacobian as expressions."""
+        return [_gradient(part, tuple(self.variables)) for part in self.expressions]
+
+    @cached_property
     def uses(self) -> NDArray[np.bool_]:
         """(n, variables): which variables each expression mentions."""
         used = [expression.free_symbols for expression in self.expressions]
@@ -90,8 +95,12 @@ class Formulas:
 
     @cached_property
     def _derivatives(self) -> Callable[..., Array]:
-        slopes = [slope for part in self.expressions for slope in gradient(part, self.variables)]
-        return numpy_function(slopes, *self.groups)
+        return numpy_function([slope for row in self.slopes for slope in row], *self.groups)
+
+
+@lru_cache(maxsize=2048)  # successive fits share most of their automatic features
+def _gradient(expression: Expr, variables: tuple[Symbol, ...]) -> list[Expr]:
+    return gradient(expression, variables)
 
 
 def parse_formulas(texts: Sequence[str], names: Sequence[str], dt: float) -> Formulas:

@@ -1,7 +1,6 @@
 """SymPy expressions to straight-line Python, and from it functions of floats, arrays and tensors.
 
-The source holds only generated names, operators and floats. `kernels.py` compiles the same
-source with Numba.
+The source holds only generated names, operators and floats.
 """
 
 import math

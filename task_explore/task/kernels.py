@@ -1,43 +1,29 @@
-"""A task's expressions as Numba kernels, cached on disk, and the way to call them.
+"""A task's expressions as compiled kernels, and the way to call them from Numba.
 
 Every kernel is `void(lanes, values, extra, out)` over C arrays of (rows, lanes), so the planner
 and the rollouts are compiled once and reach any task through an address.
 """
 
-import hashlib
-import importlib.util
-import os
-import sys
-from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
+import numpy as np
 import sympy
 from llvmlite import ir
 from numba.extending import intrinsic
-from sympy import Expr, Symbol
+from numpy.typing import NDArray
+from sympy import Symbol
 
-from task_explore.files import write_atomically
 from task_explore.task.expressions import gradient
-from task_explore.task.functions import LIBRARY_NAMES, straight_line
+from task_explore.task.machine_code import compile_kernel
 from task_explore.task.task import Task
+
+__all__ = ["Kernels", "Slopes", "call", "compile_kernel", "compiled", "kernels"]
 
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
 _OPTIONS = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
 compiled: Any = numba.njit(nogil=True, **_OPTIONS)
-
-_TEMPLATE = """\
-from numba import cfunc
-{imports}
-
-@cfunc("void(intp, CPointer(f8), CPointer(f8), CPointer(f8))", cache=True, error_model="numpy")
-def kernel(lanes, values, extra, out):
-    lanes = {lanes}
-    for lane in range(lanes):
-        {body}
-"""
 
 
 @intrinsic
@@ -56,63 +42,20 @@ def call(context: Any, address: Any, lanes: Any, values: Any, extra: Any, out: A
     return numba.void(numba.intp, numba.intp, values, extra, out), generate
 
 
-def cache_folder() -> Path:
-    """Where compiled kernels are kept. Deleting it costs only a new compile."""
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("TASK_EXPLORE_CACHE") or Path(home) / "task_explore")
-
-
-def compile_kernel(
-    expressions: Sequence[Expr],
-    values: Sequence[Symbol],
-    extra: Sequence[Symbol] = (),
-    lanes: int = 0,
-) -> int:
-    """The address of a kernel that writes `expressions` to the rows of `out`.
-
-    A fixed number of `lanes` lets it use the processor's vector units; 0 allows any number.
-    """
-    used = set().union(*(expression.free_symbols for expression in expressions))
-    loads = [
-        f"{symbol} = {array}[{row} * lanes + lane]"
-        for array, symbols in (("values", values), ("extra", extra))
-        for row, symbol in enumerate(symbols)
-        if symbol in used
-    ]
-    steps, results = straight_line(expressions)
-    stores = [f"out[{row} * lanes + lane] = {result}" for row, result in enumerate(results)]
-    return _address(loads + steps + stores, lanes)
-
-
-def _address(lines: list[str], lanes: int) -> int:
-    imports = "from numpy import " + ", ".join(f"{b} as {a}" for a, b in LIBRARY_NAMES.items())
-    if lanes:
-        imports += "\nfrom task_explore.task.trigonometry import atan, cos, sin"
-    source = _TEMPLATE.format(
-        imports=imports, lanes=lanes or "lanes", body="\n        ".join(lines)
-    )
-    name = f"task_explore_kernel_{hashlib.sha256(source.encode()).hexdigest()[:24]}"
-    if name not in sys.modules:
-        path = cache_folder() / f"{name}.py"
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, source)
-        spec: Any = importlib.util.spec_from_file_location(name, path)
-        # Numba finds a cached kernel's module by name, and the module keeps the kernel alive.
-        sys.modules[name] = module = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(module)
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return int(sys.modules[name].kernel.address)
-
-
+@cache
 def _dot_kernel(size: int, lanes: int) -> int:
-    """Each lane's dot product of `values` and `extra`. Written out, it vectorises across lanes."""
-    terms = [f"values[{j} * lanes + lane] * extra[{j} * lanes + lane]" for j in range(size)]
-    chains = [" + ".join(terms[first::4]) for first in range(min(size, 4))]  # these run abreast
-    return _address([f"out[lane] = ({') + ('.join(chains)})"], lanes)
+    """Each lane's dot product of `values` and `extra`."""
+    left, right = sympy.symbols(f"a:{size}"), sympy.symbols(f"b:{size}")
+    total = sympy.Add(*(a * b for a, b in zip(left, right, strict=True)))
+    return compile_kernel([total], left, right, lanes)
+
+
+class Slopes(NamedTuple):
+    """A kernel that writes the basis, and then the entries of its Jacobian that are not zero."""
+
+    address: int
+    rows: NDArray[np.intp]  # of each entry: its place in the basis
+    columns: NDArray[np.intp]  # and its place in (x, u)
 
 
 class Kernels:
@@ -128,12 +71,22 @@ class Kernels:
         return compile_kernel(self._task.basis.expressions, self._point)
 
     @cached_property
+    def basis_with_slopes(self) -> Slopes:
+        basis = self._task.basis
+        rows, columns = np.nonzero(basis.uses)
+        slopes = [basis.slopes[row][column] for row, column in zip(rows, columns, strict=True)]
+        address = compile_kernel(basis.expressions + slopes, self._point)
+        return Slopes(address, rows.copy(), columns.copy())
+
+    @cached_property
     def basis_pullback(self) -> int:
         """The basis's Jacobian, transposed, times `extra`."""
-        basis = self._task.basis.expressions
-        weights = [Symbol(f"w{index}") for index in range(len(basis))]
-        weighted = sympy.Add(*(w * term for w, term in zip(weights, basis, strict=True)))
-        pulled = gradient(weighted, self._point)
+        slopes = self._task.basis.slopes
+        weights = [Symbol(f"w{index}") for index in range(len(slopes))]
+        pulled = [
+            sympy.Add(*(w * slope for w, slope in zip(weights, column, strict=True) if slope != 0))
+            for column in zip(*slopes, strict=True)
+        ]
         return compile_kernel(pulled, self._point, weights)
 
     @cached_property
@@ -169,7 +122,7 @@ class Kernels:
         slow = sum(kind.__module__.startswith("sympy") for kind in calls) - quick
         entries = len(task.states) * len(task.basis)
         products = entries + 0.6 * max(entries - 256, 0)  # beyond that they leave the first cache
-        # One call into the C library also stops the rest of its kernel from vectorising.
+        # A call into the C library also spills the vector registers around it.
         return 3 + 0.05 * products + (0.15 if slow else 0.04) * len(parts) + quick + 10 * slow
 
     @cached_property

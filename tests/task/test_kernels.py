@@ -2,9 +2,9 @@ import numba
 import numpy as np
 import pytest
 
-from task_explore.task import trigonometry
+from task_explore.task.formulas import parse_formulas
 from task_explore.task.kernels import call, compile_kernel, kernels
-from task_explore.task.task import load_task, parse_task
+from task_explore.task.task import parse_task
 
 LANES = 16
 EVERY_FUNCTION = """
@@ -65,22 +65,31 @@ def test_the_pullback_is_the_gradient_of_the_weighted_features(task, points):
 
 @pytest.mark.parametrize("name, exact", [("sin", np.sin), ("cos", np.cos), ("atan", np.arctan)])
 def test_the_vector_trigonometry_is_accurate(name, exact):
-    values = np.r_[np.linspace(-50, 50, 2001), np.pi / 2 * np.arange(-9, 9), 1e-20]
-    function = getattr(trigonometry, name)
-    assert [function(value) for value in values] == pytest.approx(exact(values), abs=1e-12)
-    assert np.isnan(function(np.nan))
-    assert abs(function(1e300)) <= np.pi / 2 + 1e-12
+    values = np.r_[np.linspace(-50, 50, 2001), np.pi / 2 * np.arange(-9, 10)]
+    values = np.r_[values, np.nan, 1e300, 0, 1e-20][:, None]
+    formula = parse_formulas([f"{name}(x)"], ["x"], 1)
+    address = compile_kernel(formula.expressions, formula.variables, lanes=len(values))
+    found = run(address, values, values, 1)[:, 0]
+    ordinary = np.abs(values[:, 0]) < 100
+    assert found[ordinary] == pytest.approx(exact(values[ordinary, 0]), abs=1e-12)
+    assert np.isnan(found[-4])
+    assert abs(found[-3]) <= np.pi / 2 + 1e-12
 
 
-def test_generated_source_holds_none_of_the_users_names(tmp_path, monkeypatch):
-    monkeypatch.setenv("TASK_EXPLORE_CACHE", str(tmp_path))
-    task = parse_task(
-        load_task("bumps")
-        .source.replace("b1:", "secret:")
-        .replace("b1,", "secret,")
-        .replace("b1 ", "secret ")
-    )
-    compile_kernel([1.2345 * task.phi.expressions[2]], task.state_symbols)
-    (source,) = tmp_path.glob("*.py")
-    assert "secret" not in source.read_text()
-    assert list(tmp_path.glob("__pycache__/*.nbc"))
+def test_the_sparse_jacobian_is_that_of_numpy(task, points):
+    address, rows, columns = kernels(task).basis_with_slopes
+    out = run(address, points, points, 16 + len(rows))
+    jacobian = np.zeros((LANES, 16, 3))
+    jacobian[:, rows, columns] = out[:, 16:]
+    assert out[:, :16] == pytest.approx(task.phi.at(points))
+    assert jacobian == pytest.approx(task.basis.jacobian(points[:, :2], points[:, 2:]))
+
+
+@pytest.mark.parametrize("lanes", [0, 5, 20])
+def test_undefined_and_infinite_values_come_out_as_in_numpy(lanes):
+    texts = ["max(a, b)", "min(a, b)", "sign(a)", "abs(a)", "a/b", "sqrt(a)", "a**1.5", "2**a", "3"]
+    formulas = parse_formulas(texts, ["a", "b"], 1)
+    special = [np.nan, np.inf, -2.0, 0.0, 3.0]
+    points = np.array([(a, b) for a in special for b in special])[: lanes or None]
+    address = compile_kernel(formulas.expressions, formulas.variables, lanes=lanes)
+    np.testing.assert_allclose(run(address, points, points, len(texts)), formulas(points))
