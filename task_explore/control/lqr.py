@@ -146,8 +146,8 @@ class _Penalised(QuadraticCost):
         self._offset = pull @ (drift[:, 0] + b @ held.offset)
         self.weights = plain.weights + np.diag(np.pad(penalties, (0, b.shape[1])))
 
-    def linear(self, context: Array) -> Array:
-        linear = super().linear(context)
+    def adjusted(self, linear: Array) -> Array:
+        linear = linear.copy()
         linear[..., : len(self._offset)] -= linear @ self._slope.T + self._offset
         return linear
 

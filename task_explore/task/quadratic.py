@@ -52,7 +52,11 @@ class QuadraticCost:
 
     def linear(self, context: Array) -> Array:
         """(..., n_x + n_u): the last column of C, less its corner."""
-        return self._gradient(self._origin, context) / 2
+        return self.adjusted(self._gradient(self._origin, context) / 2)
+
+    def adjusted(self, linear: Array) -> Array:
+        """This cost's `linear` from that of the task's own cost. The map is affine."""
+        return linear
 
     def matrices(self, context: Array) -> Array:
         """(steps, n_z, n_z), for a context of (steps, 1 + n_goal)."""
