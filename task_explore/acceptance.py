@@ -1,0 +1,291 @@
+"""The acceptance trial: the robot flies the fallback and then the policy, and has the last word.
+
+The policy's cost is held against its posterior predictive distribution, and against the cost that
+the fallback incurred. `Learner`, `run` and the estimator node all go by `Acceptance`.
+"""
+
+import math
+import zlib
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from task_explore.analyst import Analyst
+from task_explore.errors import DataError
+from task_explore.model import Model
+from task_explore.models.dynamics import draw, next_state
+from task_explore.models.rollout import antithetic_noise, rollout
+from task_explore.records import Array, Episode
+from task_explore.threads import one_thread
+
+Law = Literal["fallback", "policy"]
+# A flight is aborted if its law lost the robot, and interrupted if anything else cut it short.
+Ending = Literal["whole", "aborted", "interrupted"]
+
+ATTEMPTS = 3  # trials with no exploration between them
+GROWTH = 1.5  # times the episodes, which a failed trial asks for before the next one
+ROLLOUTS = 64
+SIGMAS = 3.0  # of an episode's cost, by which it may pass the prediction
+TOLERANCE = 0.3  # of the predicted cost, likewise
+FAR = 3.0  # times what is allowed: with no fallback to compare with, the policy is then unfit
+TIE = (0.03, 0.3)  # the least and the most share of the fallback's cost that is put down to chance
+
+
+class Trial(NamedTuple):
+    """The costs of one episode each, on the measured states."""
+
+    cost: float  # that the policy incurred
+    expected: float  # by the model, from where the robot began
+    fallback: float | None  # incurred by the fallback, and corrected to the same start
+    shortfall: str = ""  # why the trial failed
+    unfit: bool = False  # the policy must not be left in charge
+
+    @property
+    def passed(self) -> bool:
+        return not self.shortfall
+
+
+class Flight(NamedTuple):
+    """An episode of a trial."""
+
+    law: Law
+    after: int  # episodes of exploration
+    setup: int  # a checksum of the task file and the way of serving
+    episode: Episode
+    steps: int  # the episode's last rows; those before only tell the inputs already sent
+    ending: Ending
+    trial: Trial | None = None  # for a flight of the policy that was not interrupted
+
+    @property
+    def flown(self) -> Episode:
+        return Episode(*(part[len(part) - self.steps :] for part in self.episode))
+
+
+class Acceptance:
+    """Fly whatever is `due`, and `add` it, until nothing is. Take models from here.
+
+    A failed trial is learned from, and lowers the verdict until a later one passes. `endless`
+    says whether the stationary policy is served; by default the task does.
+    """
+
+    def __init__(self, analyst: Analyst, endless: bool | None = None) -> None:
+        self.analyst, task = analyst, analyst.task
+        self.endless = task.serve == "stationary" if endless is None else endless
+        self._setup = zlib.crc32(f"{self.endless} {task.source}".encode())
+        self.flights: list[Flight] = []
+        self._checked: tuple[Model, bool] | None = None
+        self._lowered: tuple[Model, Trial, Model] | None = None
+
+    @property
+    def trials(self) -> list[Trial]:
+        """All so far, oldest first."""
+        return [flight.trial for flight in self.flights if flight.trial]
+
+    @property
+    def failed(self) -> bool:
+        """Whether the latest trial did."""
+        return any(not trial.passed for trial in self.trials[-1:])
+
+    @property
+    def due(self) -> Law | None:
+        """What the robot is to fly next, before the present model's policy can be served."""
+        if self._is_settled or not self._is_servable():
+            return None
+        return "fallback" if self.analyst.task.fallback and not self._reference else "policy"
+
+    @property
+    def wants_exploration(self) -> bool:
+        """Whether a failed trial asks for more episodes than there are. Only the first few do."""
+        failures = [flight for flight in self.flights if flight.trial and not flight.trial.passed]
+        if not self.failed or len(failures) > ATTEMPTS:
+            return False
+        return self.analyst.episodes < max(GROWTH * failures[-1].after, 1)
+
+    @one_thread()
+    def add(self, episode: Episode, steps: int, ending: Ending = "whole") -> Flight:
+        """Take in the flight that was `due`."""
+        law = self.due or "policy"
+        flight = Flight(law, self.analyst.episodes, self._setup, episode, steps, ending)
+        if ending != "interrupted" and law == "policy":
+            model, reference = self.analyst.model(final=True), self._reference
+            flight = flight._replace(trial=judge(model, flight, reference, self.endless))
+        self.restore(flight)
+        return flight
+
+    def restore(self, flight: Flight) -> None:
+        """Take in a flight that has been judged, as when a run is resumed."""
+        before = self._since(flight.after, flight.setup)
+        self.flights.append(flight)
+        if flight.trial is None or flight.trial.passed:
+            return
+        # After the last attempt the policy that flew is kept, if it can be: a new one is untried.
+        if flight.trial.unfit or sum(bool(each.trial) for each in before) + 1 < ATTEMPTS:
+            for each in (*(each for each in before[-1:] if not each.trial), flight):
+                with suppress(DataError):  # the robot ran so far that a feature overflowed
+                    self.analyst.add(each.episode, counted=False)
+
+    def model(self, final: bool = False) -> Model:
+        """The analyst's model, with the verdict that the latest trial leaves it."""
+        model = self.analyst.model(final)
+        if not self.failed:
+            return model
+        trial = self.trials[-1]
+        if not (self._lowered and self._lowered[0] is model and self._lowered[1] is trial):
+            unfit = trial.unfit and self._is_settled
+            self._lowered = model, trial, _lowered(model, trial, unfit)
+        return self._lowered[2]
+
+    def _since(self, episodes: int, setup: int) -> list[Flight]:
+        counted = (each for each in self.flights if each.ending != "interrupted")
+        return [each for each in counted if (each.after, each.setup) == (episodes, setup)]
+
+    @property
+    def _present(self) -> list[Flight]:
+        return self._since(self.analyst.episodes, self._setup)
+
+    @property
+    def _reference(self) -> Flight | None:
+        return next((each for each in self._present[-1:] if each.law == "fallback"), None)
+
+    @property
+    def _is_settled(self) -> bool:
+        trials = [flight.trial for flight in self._present if flight.trial]
+        return len(trials) >= ATTEMPTS or any(trial.passed for trial in trials)
+
+    def _is_servable(self) -> bool:
+        model = self.analyst.model(final=True)
+        if self._checked is None or self._checked[0] is not model:
+            unfit = model.verdict == "uninformative" or model.validate(None, None, self.endless)[0]
+            self._checked = model, not unfit
+        return self._checked[1]
+
+
+class FlightLaw:
+    """The inputs of one flight, in a loop that has no supervisor."""
+
+    def __init__(self, acceptance: Acceptance, law: Law) -> None:
+        self._task, self._endless = acceptance.analyst.task, acceptance.endless
+        self._policy = acceptance.analyst.model(final=True).policy() if law == "policy" else None
+        self.ending: Ending = "whole"
+
+    def __call__(self, x: Array, step: int, sent: Array) -> Array:
+        """`sent` holds the inputs so far, oldest first. The fallback stands in for a failed law."""
+        task, previous = self._task, sent[-1] if len(sent) else self._task.trim_input
+        if self._policy and self.ending == "whole":
+            with suppress(DataError), np.errstate(all="ignore"):
+                counted = None if self._endless else step
+                u = self._policy(x, counted, time=step * task.dt, history=sent)
+                return task.limit_input(u, previous)
+            self.ending = "aborted"
+        u = task.fallback_input(x)
+        return task.limit_input(np.where(np.isfinite(u), u, task.trim_input), previous)
+
+
+def judge(model: Model, flight: Flight, reference: Flight | None, endless: bool) -> Trial:
+    """A posterior predictive check of the policy's cost, and a comparison with the fallback's."""
+    task, costs = model.task, _Costs(model, flight)
+    expected, spread = costs.predicted(endless)
+    cost, fallback, allowed = costs.incurred, None, expected + _negligible(model)
+    allowed += max(SIGMAS * spread, TOLERANCE * abs(expected))
+    worse = cost - allowed > (FAR - 1) * abs(allowed)
+    if reference and reference.ending == "whole" and (other := _Costs(model, reference)).seen:
+        (here, chance), there = costs.predicted(None), other.predicted(None)[0]
+        fallback = other.incurred * costs.seen / other.seen
+        if min(here, there, fallback) > 0 and math.isfinite(here + there):
+            fallback = other.incurred * here / there
+        least, most = abs(fallback) * np.array(TIE)
+        tie = max(np.fmin(2 * math.hypot(spread, chance), most), least)
+        worse = cost > fallback + tie + _negligible(model)
+
+    trial = partial(Trial, cost, expected, fallback)
+    (low, high), states = task.state_bounds, flight.episode.next_states
+    for name in np.compress(((states < low) | (states > high)).any(axis=0), task.states):
+        return trial(f"it took '{name}' outside its limits", True)
+    if flight.ending == "aborted" or not (costs.seen and math.isfinite(cost)):
+        return trial("it could not finish the episode", True)
+    if worse and fallback is not None:
+        return trial(f"it cost {cost:.3g}, and the fallback only {fallback:.3g}", True)
+    if not cost <= allowed:
+        return trial(f"it cost {cost:.3g}, where the model expected {expected:.3g}", bool(worse))
+    return trial()
+
+
+class _Costs:
+    """A flight's cost over the steps whose states are known, and the model's view of the same."""
+
+    def __init__(self, model: Model, flight: Flight) -> None:
+        states, inputs, _ = flight.episode
+        known = np.isfinite(states).all(axis=1)
+        first = int(known.argmax())
+        self._model, self._start, self._history = model, states[first], inputs[:first]
+        self._known, self._late = known[first:], first - (len(known) - flight.steps)
+        self.seen = int(known.sum())
+        self.incurred = float(self._total(states[first:, None], inputs[first:, None])[0])
+
+    def _total(self, states: Array, inputs: Array) -> Array:
+        task, steps = self._model.task, np.flatnonzero(self._known)
+        times = task.dt * (self._late + steps[:, None])
+        with np.errstate(all="ignore"):
+            costs = task.step_cost(states[steps], inputs[steps], times)
+        return np.nan_to_num(costs.sum(axis=0), nan=np.inf, posinf=np.inf)
+
+    def predicted(self, endless: bool | None) -> tuple[float, float]:
+        """The policy's median cost on models from the posterior, and its upward deviation.
+
+        With `endless` None, the fallback's. Quantiles, since a few of those models may run away.
+        """
+        if not self.seen:
+            return math.nan, math.nan
+        task, dynamics, rng = self._model.task, self._model.dynamics, np.random.default_rng(0)
+        policy = None if endless is None else self._model.policy()
+
+        def law(x: Array, step: int, sent: list[Array]) -> Array:
+            if policy is None:
+                return task.fallback_input(x)
+            recent, step = sent[-1 - dynamics.delay :], step + self._late
+            return policy(x, None if endless else step, time=step * task.dt, history=recent)
+
+        noise, sensor_noise = (
+            antithetic_noise(covariance, rng, len(self._known), ROLLOUTS // 2)
+            for covariance in (dynamics.noise, np.diag(dynamics.sensor_noise))
+        )
+        try:
+            path = rollout(
+                task,
+                partial(next_state, task, draw(dynamics, rng, ROLLOUTS)),
+                np.tile(self._start, (ROLLOUTS, 1)),
+                law,
+                len(self._known),
+                delay=dynamics.delay,
+                history=self._history,
+                noise=noise,
+                sensor_noise=sensor_noise,
+            )
+        except DataError:  # the law is undefined somewhere on its way
+            return math.nan, math.nan
+        totals = self._total(path.states[:-1] + sensor_noise, path.inputs)
+        median, high = np.quantile(totals, [0.5, 0.84], method="higher").tolist()
+        return median, high - median
+
+
+def _negligible(model: Model) -> float:
+    """A cost too small to matter: that of an episode spent a hundredth of the data's range away."""
+    task = model.task
+    if model.reach is None:
+        return 0.0
+    offsets = np.outer([0, -1, 1], np.ptp(model.reach, axis=0) / 200)
+    costs = task.step_cost(task.start_state + offsets, np.tile(task.trim_input, (3, 1)))
+    return float(np.nan_to_num(task.horizon * abs(costs[1] + costs[2] - 2 * costs[0]) / 2))
+
+
+def _lowered(model: Model, trial: Trial, unfit: bool) -> Model:
+    sequel = "It is not served" if unfit else "The model is wrong where the policy goes"
+    note = (
+        f"The policy failed its latest trial on the robot: {trial.shortfall}. {sequel}: check "
+        "`features`, and explore for longer."
+    )
+    verdict = "uninformative" if unfit or model.verdict == "uninformative" else "doubtful"
+    return replace(model, judged=verdict, notes=[note, *model.notes])
