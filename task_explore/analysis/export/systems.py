@@ -1,22 +1,21 @@
-"""A model and its gains for other programs: JSON, NumPy and python-control."""
+"""A model as a system whose state includes the delay: matrices, python-control and CasADi."""
 
 from __future__ import annotations
 
-from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from task_explore.errors import UsageError
-from task_explore.files import dump_document
 from task_explore.models.dynamics import with_delay
 from task_explore.records import Array
+from task_explore.task.printing import as_graph
 from task_explore.task.quadratic import is_affine
 
 if TYPE_CHECKING:
     from task_explore.model import Model
-
-VERSION = 1
 
 
 class StateSpace(NamedTuple):
@@ -47,11 +46,14 @@ def state_space(model: Model) -> StateSpace | None:
     slopes = (following[:-1] - following[-1]).T
     size = n + model.delay * n_u
     joint = with_delay(np.hstack([slopes[:, kept], slopes[:, n_x:]]), model.delay)
-    waiting = [f"{name}_{lag}_before" for lag in range(model.delay, 0, -1) for name in task.inputs]
     offset = np.r_[following[-1], np.zeros(size - n)]
-    return StateSpace(
-        joint[:, :size], joint[:, size:], offset, [task.states[i] for i in kept] + waiting
-    )
+    names = [task.states[i] for i in kept] + _waiting(model)
+    return StateSpace(joint[:, :size], joint[:, size:], offset, names)
+
+
+def _waiting(model: Model) -> list[str]:
+    lags = range(model.delay, 0, -1)
+    return [f"{name}_{lag}_before" for lag in lags for name in model.task.inputs]
 
 
 def to_control(model: Model) -> Any:
@@ -61,7 +63,7 @@ def to_control(model: Model) -> Any:
     """
     space = state_space(model)
     if space is None:
-        raise UsageError(f"the model of {model.task.name} is not linear: use model.simulate")
+        raise UsageError(f"the model of {model.task.name} is not linear: use to_casadi")
     try:
         import control
     except ImportError:
@@ -74,46 +76,33 @@ def to_control(model: Model) -> Any:
     return control.ss(space.A, driven, np.eye(len(outputs), len(driven)), 0, model.task.dt, **names)
 
 
-def exported(model: Model) -> dict[str, Any]:
-    """What the files hold; docs/logs.md describes each entry."""
-    task, space = model.task, state_space(model)
-    entries = {
-        "dt": task.dt,
-        "delay": model.delay,
-        "states": task.states,
-        "inputs": task.inputs,
-        "learned_states": model.learned_states,
-        "features": model.feature_names,
-        "matrix": model.matrix,
-        "standard_errors": model.standard_errors,
-        "noise": model.dynamics.noise,
-        "notes": list(model.notes),
-        **_policy_entries(model),
-    }
-    if space:
-        entries |= {"A": space.A, "B": space.B, "offset": space.offset, "z": space.names}
-    return entries
+def to_casadi(model: Model) -> Any:
+    """The CasADi function z_next = step(z, u), for the input u that is sent now.
+
+    z holds the states, then the inputs that are still on their way, the oldest first.
+    """
+    try:
+        import casadi
+    except ImportError:
+        raise UsageError("CasADi is not installed: pip install casadi") from None
+
+    def library(name: str) -> Any:
+        return getattr(casadi, f"f{name}" if name in ("abs", "min", "max") else name)
+
+    task = model.task
+    z = [casadi.SX.sym(name) for name in task.states + _waiting(model)]
+    u = [casadi.SX.sym(name) for name in task.inputs]
+    basis = as_graph(task.basis, library, (z + u)[: len(task.states) + len(u)])
+    # Zeros that are structural keep an optimiser's Jacobians sparse.
+    matrix = casadi.sparsify(casadi.DM(task.basis_matrix(model.matrix)))
+    following = casadi.vertcat(matrix @ casadi.vertcat(*basis), *(z + u)[len(task.states + u) :])
+    arguments = [casadi.vertcat(*z), casadi.vertcat(*u)]
+    return casadi.Function("step", arguments, [casadi.densify(following)], ["z", "u"], ["z_next"])
 
 
-def _policy_entries(model: Model) -> dict[str, Any]:
-    policy = model.policy().describe()
-    if "parameters" not in policy:
-        return {key: np.array(policy[key]) for key in ("stationary_gain", "gains")}
-    return {
-        "parameter_names": list(policy["parameters"]),
-        "parameters": np.array(list(policy["parameters"].values())),
-        "policy": [f"{name} = {text}" for name, text in policy["inputs"].items()],
-    }
-
-
-def as_json(entries: dict[str, Any]) -> str:
-    """Arrays become nested lists."""
-    plain = {key: np.asarray(value).tolist() for key, value in entries.items()}
-    return dump_document("export", VERSION, plain, indent=2)
-
-
-def as_npz(entries: dict[str, Any]) -> bytes:
-    """An archive that `numpy.load` reads with no pickle."""
-    content = BytesIO()
-    np.savez(content, **{"version": VERSION, **entries})
-    return content.getvalue()
+def casadi_file(model: Model) -> bytes:
+    """What `casadi.Function.load` reads."""
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "model.casadi")
+        to_casadi(model).save(str(path))
+        return path.read_bytes()

@@ -1,0 +1,254 @@
+"""The fixed parts of the exported C. `$p` is the prefix of public names, and `$P` its capitals."""
+
+HEADER = """\
+$about
+
+#ifndef ${P}_EXPORT_H
+#define ${P}_EXPORT_H
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+$sizes
+
+$declarations
+
+/* The expected next state, where u is the input that acts now: the one sent ${P}_DELAY steps ago.
+ * next may be x. */
+void ${p}_step(const double *x, const double *u, double *next);
+$policy
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+"""
+
+POLICY_HEADER = """
+typedef enum {
+    ${P}_OK,
+    ${P}_BAD_ARGUMENT, /* a state, a goal or the last input is not a number below 1e100 in size */
+    ${P}_UNDEFINED,    /* the policy has no finite input here */
+    ${P}_FINISHED      /* the episode is over */
+} ${p}_status;
+
+/* All that a policy remembers. Each robot needs its own. */
+typedef struct {
+    unsigned long long step; /* calls since the reset; the time is step * ${P}_DT */
+    double sent[${P}_DELAY + 1][${P}_INPUTS]; /* oldest first */
+} ${p}_controller;
+
+/* Call this first, and after any pause. held is the input now in force, or NULL for trim. */
+void ${p}_reset(${p}_controller *controller, const double *held);
+
+/* The policy that can run for ever. Call it every ${P}_DT seconds with the measured state, and send
+ * u, which keeps the input and rate limits. goal has ${P}_GOALS values, or is NULL for the task's.
+ * With any status but ${P}_OK, u is the safe command, whatever the rate limits. */
+${p}_status ${p}_policy(
+    ${p}_controller *controller, const double *measured, const double *goal, double *u);
+$episode
+/* If something other than the policy's last u was sent, say what, before the next call. */
+void ${p}_sent(${p}_controller *controller, const double *u);
+"""
+
+EPISODE_HEADER = """
+/* Likewise, the best policy for one episode of ${P}_HORIZON steps. Its gains fade at the end. */
+${p}_status ${p}_episode_policy(
+    ${p}_controller *controller, const double *measured, const double *goal, double *u);
+"""
+
+SOURCE = """\
+/* Written by task-explore export. $p.h says what this is, and what it leaves behind. */
+
+#include <math.h>
+
+#include "$p.h"
+
+#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "compile this file without -ffast-math, which removes its checks for NaN"
+#endif
+
+enum { NX = ${P}_STATES, NU = ${P}_INPUTS, NPHI = $n_phi, NLEARNED = $n_learned };
+
+$definitions
+
+$helpers
+
+static double dot(const double *a, const double *b, int n)
+{
+    double sum = 0;
+    for (int i = 0; i < n; i++) sum += a[i] * b[i];
+    return sum;
+}
+
+/* The features, then the known next states. */
+$basis
+/* Each next state is a row of the matrix times the features, or else a known one. */
+$model
+
+void ${p}_step(const double *x, const double *u, double *next)
+{
+    double terms[NPHI + NX - NLEARNED];
+    basis(x, u, terms);
+    for (int i = 0, row = 0, known = NPHI; i < NX; i++)
+        next[i] = learned[i] ? dot(matrix[row++], terms, NPHI) : terms[known++];
+}
+$policy"""
+
+POLICY = """
+enum { DELAY = ${P}_DELAY, NCONTEXT = 1 + ${P}_GOALS }; /* the context: the time, then the goal */
+
+typedef void control_law(const double *x, const double *context, unsigned long long k, double *u);
+
+static void copy(const double *from, int n, double *to)
+{
+    for (int i = 0; i < n; i++) to[i] = from[i];
+}
+
+static int below(const double *values, int n, double bound)
+{
+    for (int i = 0; i < n; i++)
+        if (!(fabs(values[i]) < bound)) return 0;
+    return 1;
+}
+
+static double clip(double value, double lowest, double highest)
+{
+    return value < lowest ? lowest : value > highest ? highest : value;
+}
+
+static void limit(double *u)
+{
+    for (int i = 0; i < NU; i++)
+        u[i] = clip(u[i], ${p}_input_limits[0][i], ${p}_input_limits[1][i]);
+}
+
+$tables
+
+$law
+static ${p}_status decide(
+    control_law *law, ${p}_controller *controller, const double *measured, const double *goal,
+    double *u)
+{
+    double x[NX], context[NCONTEXT], beside[NU];
+    const double *last = controller->sent[DELAY];
+    copy(own_context, NCONTEXT, context);
+    if (goal) copy(goal, NCONTEXT - 1, context + 1);
+    context[0] = (double)controller->step * ${P}_DT + DELAY * ${P}_DT;
+    copy(measured, NX, x);
+    if (!below(x, NX, 1e100) || !below(context, NCONTEXT, 1e100) || !below(last, NU, 1e100))
+        return ${P}_BAD_ARGUMENT;
+
+    /* The law acts on the state predicted for when its input arrives. */
+    for (int k = 1; k <= DELAY; k++) ${p}_step(x, controller->sent[k], x);
+    law(x, context, controller->step + DELAY, u);
+    limit(u);
+    if (!below(u, NU, HUGE_VAL)) {
+        /* Where the law is 0/0, as atan(y/x) is at the origin, take its value just beside. */
+        for (int i = 0; i < NX; i++) x[i] += 1e-12 * (1 + fabs(x[i]));
+        law(x, context, controller->step + DELAY, beside);
+        limit(beside);
+        for (int i = 0; i < NU; i++)
+            if (!isfinite(u[i])) u[i] = beside[i];
+        if (!below(u, NU, HUGE_VAL)) return ${P}_UNDEFINED;
+    }
+    for (int i = 0; i < NU; i++)
+        u[i] = clip(u[i], last[i] - max_change[i], last[i] + max_change[i]);
+    limit(u);
+    return ${P}_OK;
+}
+
+static ${p}_status finish(${p}_status status, ${p}_controller *controller, double *u)
+{
+    if (status != ${P}_OK) copy(${p}_safe_command, NU, u);
+    for (int k = 0; k < DELAY; k++) copy(controller->sent[k + 1], NU, controller->sent[k]);
+    ${p}_sent(controller, u);
+    controller->step++;
+    return status;
+}
+
+void ${p}_reset(${p}_controller *controller, const double *held)
+{
+    controller->step = 0;
+    for (int k = 0; k <= DELAY; k++) copy(held ? held : ${p}_trim, NU, controller->sent[k]);
+}
+
+void ${p}_sent(${p}_controller *controller, const double *u)
+{
+    copy(u, NU, controller->sent[DELAY]);
+}
+
+${p}_status ${p}_policy(
+    ${p}_controller *controller, const double *measured, const double *goal, double *u)
+{
+    return finish(decide(stationary, controller, measured, goal, u), controller, u);
+}
+$episode"""
+
+EPISODE = """
+${p}_status ${p}_episode_policy(
+    ${p}_controller *controller, const double *measured, const double *goal, double *u)
+{
+    if (controller->step >= ${P}_HORIZON) return finish(${P}_FINISHED, controller, u);
+    return finish(decide(episode, controller, measured, goal, u), controller, u);
+}
+"""
+
+PARAMETRIC = """\
+$formulas
+static void stationary(const double *x, const double *context, unsigned long long step, double *u)
+{
+    (void)step;
+    expressions(x, context, parameters, u);
+}
+"""
+
+LQR = """\
+enum { NR = $n_reference, AHEAD = $n_ahead, LAST = ${P}_HORIZON - 1 };
+
+/* The terms through which the time and the goal move the cost's set points. */
+$formulas
+/* Stationary LQR with reference preview. */
+static void stationary(const double *x, const double *context, unsigned long long step, double *u)
+{
+    double later[NCONTEXT], r[NR];
+    (void)step;
+    copy(context, NCONTEXT, later);
+    for (int i = 0; i < NU; i++) u[i] = dot(feedback[i], x, NX);
+    for (int j = 0; j < AHEAD; j++) {
+        later[0] = context[0] + j * ${P}_DT;
+        reference(later, r);
+        for (int i = 0; i < NU; i++) u[i] += dot(preview[j][i], r, NR);
+    }
+}
+
+/* Finite-horizon LQR. Another goal than the task's costs a backward pass for the feedforward. */
+static void episode(const double *x, const double *context, unsigned long long step, double *u)
+{
+    const int now = step < LAST ? (int)step : LAST;
+    double asked[NCONTEXT], own[NCONTEXT], r[NR], own_r[NR];
+    double slope[NX + NU] = {0}, costate[NX] = {0};
+    int moved = 0;
+    copy(context, NCONTEXT, asked);
+    copy(own_context, NCONTEXT, own);
+    for (int i = 1; i < NCONTEXT; i++) moved |= asked[i] != own[i];
+    for (int k = LAST; moved && k >= now; k--) {
+        asked[0] = own[0] = k * ${P}_DT;
+        reference(asked, r);
+        reference(own, own_r);
+        for (int i = 0; i < NR; i++) r[i] -= own_r[i];
+        for (int i = 0; i < NX + NU; i++) {
+            slope[i] = dot(reference_weights[i], r, NR);
+            for (int j = 0; j < NX; j++) slope[i] += costate[j] * transition[j][i];
+        }
+        for (int i = 0; i < NX; i++) {
+            costate[i] = slope[i];
+            for (int j = 0; j < NU; j++) costate[i] += slope[NX + j] * gains[k][j][i];
+        }
+    }
+    for (int i = 0; i < NU; i++)
+        u[i] = dot(gains[now][i], x, NX) + gains[now][i][NX]
+            + dot(response[now][i], slope + NX, NU);
+}
+"""

@@ -1,0 +1,76 @@
+from dataclasses import replace
+
+import casadi
+import control
+import numpy as np
+import pytest
+
+import task_explore as te
+from benchmarks import _exports as rig
+from task_explore.analysis.export import exported, to_casadi, to_control
+from task_explore.analysis.export.systems import casadi_file
+from task_explore.estimation.estimator import Estimator
+
+
+def model_of(name, delay=0):
+    task = te.load_task(name)
+    blank = Estimator(task).fit()
+    matrix = 0.9 * task.identity + 0.05 * np.random.default_rng(0).normal(size=blank.matrix.shape)
+    parameters = np.arange(len(task.parameters), dtype=float)
+    dynamics = replace(blank, matrix=matrix, delay=delay)
+    return te.Model(task, dynamics, 0, parameters, np.zeros((matrix.size, 0)), True, [])
+
+
+@pytest.mark.parametrize("delay", [0, 1, 3])
+def test_python_control_moves_as_the_model_does(delay):
+    model, inputs = model_of("drone", delay), np.random.default_rng(1).normal(size=(20, 3))
+    system = to_control(model)
+    assert system.input_labels == [*model.task.inputs, "one"]
+    response = control.forced_response(system, U=np.vstack([inputs.T, np.ones(20)]))
+    np.testing.assert_allclose(
+        response.outputs.T, model.simulate(np.zeros(6), inputs)[:-1], atol=1e-12
+    )
+
+
+def test_a_nonlinear_model_exports_its_parameters_and_no_system():
+    model = model_of("car")
+    entries = exported(model)
+    assert "A" not in entries
+    assert entries["parameters"].tolist() == [0, 1, 2, 3]
+    with pytest.raises(te.TaskExploreError, match="not linear"):
+        to_control(model)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_casadi_moves_as_the_model_does(seed, tmp_path):
+    model = rig.random_model(seed)
+    task, n_x = model.task, len(model.task.states)
+    (tmp_path / "saved").write_bytes(casadi_file(model))
+    step = casadi.Function.load(str(tmp_path / "saved"))
+    start = np.random.default_rng(seed).normal(size=n_x)
+    inputs = rig.closed_loop(model, rig.python_policy(model), seed)[:, n_x:]
+    path = step.mapaccum(len(inputs))([*start, *list(task.trim_input) * model.delay], inputs.T)
+    rig.assert_close(path.full().T[:, :n_x], model.simulate(start, inputs)[1:])
+
+
+def test_the_manuals_optimiser_plans_what_the_model_then_does():
+    task = te.Task(
+        """
+        dt: 0.1
+        horizon: 40
+        power: 1
+        states: [theta, omega]
+        inputs: [torque]
+        start: {theta: 2}
+        features: [omega, torque, sin(theta), omega*abs(omega)]
+        known: {theta: theta + dt*omega}
+        cost: theta**2 + 0.01*torque**2
+        policy: {parameters: {k: 1}, inputs: {torque: -k*theta}}
+        """,
+        "pendulum",
+    )
+    scope = {"model": rig.model_on(task, np.array([[1, 0.1, 0.5, -0.01]]), 2, [1.0])}
+    exec(rig.manual_code("python", "casadi.Opti"), scope)
+    states = scope["model"].simulate(task.start_state, scope["plan"][:, None])
+    assert np.abs(states[-15:, 0]).max() < 0.02
+    assert str(to_casadi(scope["model"]).sx_in(0)[2]) == "torque_2_before"
