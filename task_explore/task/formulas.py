@@ -42,6 +42,11 @@ class Formulas:
         """Whether both hold the same expressions, however they were spelt."""
         return self.expressions == other.expressions
 
+    def places(self, other: "Formulas") -> list[int | None]:
+        """Where each of the other's expressions is among these, or None."""
+        own = {expression: index for index, expression in enumerate(self.expressions)}
+        return [own.get(expression) for expression in other.expressions]
+
     def combined(self, weights: Array) -> "Formulas":
         """The weighted sums `weights @ self`, for weights (m, n)."""
         sums = [

@@ -1,0 +1,155 @@
+"""Bayesian linear regression with hierarchical automatic relevance determination.
+
+Each coefficient is N(0, exp(attributes @ weights + boost)). The weights let terms learn from their
+relatives: that a signal plays no part, or that high orders fade. A term's own boost lets a few
+stand out. Weights, boosts and the noise maximise the evidence times their own normal priors.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dtrtri
+from scipy.optimize import minimize
+
+from task_explore.records import Array
+
+BOOST = 3.0  # standard deviation of a term's own part of its log variance
+LEAST_NOISE = 1e-8  # variance, where the target's is 1: sums of squares resolve no less
+_ORDINARY = 2.5  # standard deviations of a residual, beyond which its row counts for less
+_LOG_VARIANCES = -40.0, 10.0
+
+
+class Sums(NamedTuple):
+    """All that a regression needs of its data."""
+
+    gram: Array  # (m, m)
+    cross: Array  # (m,): of the columns with the target
+    square: float  # of the target
+    count: float
+
+    @classmethod
+    def of(cls, columns: Array, target: Array) -> "Sums":
+        return cls(columns.T @ columns, columns.T @ target, float(target @ target), len(target))
+
+    def tempered(self, correlation: float) -> "Sums":
+        """Counted as so many independent rows as residuals of this lag-one correlation are."""
+        share = (1 - correlation) / (1 + correlation) if correlation > 0 else 1.0
+        share = min(max(share, 0.02, 50 / max(self.count, 1)), 1.0)
+        return Sums(self.gram * share, self.cross * share, self.square * share, self.count * share)
+
+
+class Fit(NamedTuple):
+    """The posterior is N(mean, root root')."""
+
+    variances: Array  # (m,) of the prior
+    noise: float
+    mean: Array
+    root: Array
+    determined: Array  # (m,): from 0, where the data add nothing to the prior, to 1
+    misfit: float  # the residuals' sum of squares
+    log_evidence: float
+
+    @property
+    def scores(self) -> Array:
+        """The squares of the coefficients in standard errors."""
+        return self.mean**2 / (np.einsum("ij,ij->i", self.root, self.root) + 1e-300)
+
+
+def posterior(sums: Sums, variances: Array, noise: float) -> Fit:
+    """A variance of zero holds its coefficient at zero."""
+    spread = np.sqrt(variances / noise)
+    precision = sums.gram * spread * spread[:, None]
+    diagonal = np.einsum("ii->i", precision)
+    diagonal += 1 + 1e-13 * len(diagonal) * diagonal  # so that rounding leaves it definite
+    inverse = dtrtri(dpotrf(precision, lower=True)[0], lower=True)[0]
+    projected = inverse @ (spread * sums.cross)
+    whitened = projected @ inverse
+    unexplained = max(sums.square - projected @ projected, 0.0)
+    return Fit(
+        variances,
+        noise,
+        spread * whitened,
+        np.sqrt(variances)[:, None] * inverse.T,
+        1 - np.einsum("ij,ij->j", inverse, inverse),
+        max(unexplained - whitened @ whitened, 0.0),
+        np.log(inverse.diagonal()).sum() - (sums.count * np.log(noise) + unexplained / noise) / 2,
+    )
+
+
+def row_weights(fit: Fit, columns: Array, target: Array, weights: Array) -> Array:
+    """Robust weights for the next fit, after this one under `weights`.
+
+    A row that the others do not predict is taken to be so much noisier. Otherwise a few rows at a
+    hard stop would be matched by terms that are wild everywhere else.
+    """
+    variance = np.sum((columns @ fit.root) ** 2, axis=1) / fit.noise
+    rest = np.maximum(1 - weights * variance, 1e-9)  # one less the leverage
+    scores = (target - columns @ fit.mean) ** 2 / (fit.noise * rest * (rest + variance))
+    return 1 / np.maximum(scores / _ORDINARY**2, 1.0)
+
+
+def serial_correlation(residual: Array) -> float:
+    return float(
+        residual[1:] @ residual[:-1] / (residual @ residual + len(residual) * LEAST_NOISE / 4)
+    )
+
+
+def robust_fit(columns: Array, target: Array, start: Fit) -> Fit:
+    """The posterior under the prior of `start`, by iteratively reweighted least squares.
+
+    The noise follows MacKay's fixed point.
+    """
+    fit, weights, noise = start, np.zeros(len(target)), start.noise
+    for _ in range(8):
+        weights = row_weights(fit, columns, target, weights)
+        scale = np.sqrt(weights)
+        sums = Sums.of(columns * scale[:, None], target * scale)
+        fit = posterior(sums, start.variances, noise)
+        # One residual's worth of the earlier value stands in where the data leave none.
+        freedom = max(sums.count - fit.determined.sum(), 0.0)
+        noise = max((fit.misfit + noise) / (freedom + 1), LEAST_NOISE)
+    correlation = serial_correlation(scale * (target - columns @ fit.mean))
+    return posterior(sums.tempered(correlation), start.variances, noise)
+
+
+class Prior(NamedTuple):
+    weights: Array  # (attributes,)
+    boosts: Array  # (m,)
+    noise: float
+
+    def variances(self, attributes: Array) -> Array:
+        return np.exp(np.clip(attributes @ self.weights + self.boosts, *_LOG_VARIANCES))
+
+
+def best_prior(
+    sums: Sums, attributes: Array, free: Array, means: Array, deviations: Array, start: Prior
+) -> tuple[Prior, Fit]:
+    """By L-BFGS. `means` and `deviations` are the weights' own; `free` is 0 at fixed terms."""
+    split, noise_unit = len(means), np.sqrt(8 / sums.count)
+    # Units in which the curvatures are about alike.
+    units = (deviations**-2 + 0.03 * (attributes**2).sum(axis=0)) ** -0.5
+
+    def prior(z: Array) -> Prior:
+        return Prior(means + units * z[:split], BOOST * z[split:-1], np.exp(noise_unit * z[-1]))
+
+    def loss(z: Array) -> tuple[float, Array]:
+        now = prior(z)
+        variances = now.variances(attributes)
+        fit = posterior(sums, variances * free, now.noise)
+        slopes = (fit.mean**2 / variances - fit.determined) / 2
+        slopes *= (variances < np.exp(_LOG_VARIANCES[1])) | (slopes < 0)
+        noise_slope = (fit.misfit / now.noise - sums.count + fit.determined.sum()) / 2
+        scores = np.r_[(now.weights - means) / deviations, z[split:-1]]
+        pull = np.r_[scores[:split] * units / deviations, z[split:-1], 0.0]
+        gain = np.r_[units * (slopes @ attributes), BOOST * slopes, noise_unit * noise_slope]
+        return scores @ scores / 2 - fit.log_evidence, pull - gain
+
+    z = np.r_[
+        (start.weights - means) / units, start.boosts / BOOST, np.log(start.noise) / noise_unit
+    ]
+    bounds = [(-np.inf, np.inf)] * (len(z) - 1) + [
+        (np.log(LEAST_NOISE) / noise_unit, 3 / noise_unit)
+    ]
+    options = {"maxiter": 30, "ftol": 0.0, "gtol": 0.1}
+    best = prior(minimize(loss, z, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x)
+    return best, posterior(sums, best.variances(attributes) * free, best.noise)

@@ -1,0 +1,137 @@
+"""The functions of one signal whose products are the automatic features."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from task_explore.records import Array
+
+
+class Kind(NamedTuple):
+    text: str  # of {x}, the signal less `centre`, and {w}, the `size`
+    function: Callable[[Array, float], Array]
+    rarity: float  # how far below a polynomial's its log prior variance is expected to be
+
+
+KINDS = {
+    "power": Kind("{x}**{w}", lambda x, w: x ** int(w), 0.0),
+    "sine": Kind("sin({w}*{x})", lambda x, w: np.sin(w * x), 0.0),
+    "cosine": Kind("cos({w}*{x})", lambda x, w: np.cos(w * x), 0.0),
+    "drag": Kind("{x}*abs({x})", lambda x, w: x * np.abs(x), 1.0),
+    "magnitude": Kind("abs({x})", lambda x, w: np.abs(x), 3.0),
+    "root": Kind("sqrt(max({x}, {w}))", lambda x, w: np.sqrt(np.maximum(x, w)), 3.0),
+    "friction": Kind("tanh({x}/{w})", lambda x, w: np.tanh(x / w), 2.0),
+    "saturation": Kind("clip({x}, -{w}, {w})", lambda x, w: np.clip(x, -w, w), 4.0),
+    "above": Kind("max({x}, 0)", lambda x, w: np.maximum(x, 0.0), 5.0),
+    "below": Kind("min({x}, 0)", lambda x, w: np.minimum(x, 0.0), 5.0),
+    "step": Kind("tanh({x}/{w})", lambda x, w: np.tanh(x / w), 6.0),
+    "hill": Kind("exp(-({x}/{w})**2)", lambda x, w: np.exp(-((x / w) ** 2)), 6.0),
+    "cam": Kind("exp((cos({x}) - 1)/{w}**2)", lambda x, w: np.exp((np.cos(x) - 1) / w**2), 6.0),
+}
+SERIES = ("power", "sine", "cosine")  # any smooth function is a sum of their products
+MOVABLE = ("above", "below", "step", "hill", "cam")
+RESIZABLE = ("friction", "saturation", "step", "hill", "cam")
+HIGHEST_POWER, HIGHEST_HARMONIC = 3, 6
+
+
+class Signal(NamedTuple):
+    """A state, an input or a rate, and how it ranges over the data."""
+
+    name: str  # an expression
+    is_angle: bool
+    centre: float  # about which it is expanded: zero, unless the data are far from there
+    scale: float  # the root mean square about the centre
+    low: float
+    high: float
+
+    def rounded(self, place: float) -> float:
+        """To a thousandth of the scale or so."""
+        return round(float(place), 3 - int(np.floor(np.log10(self.scale) + 0.5))) + 0.0
+
+
+class Factor(NamedTuple):
+    signal: Signal
+    kind: str
+    centre: float
+    size: float  # a power, a harmonic or a width
+
+    def __call__(self, values: Array) -> Array:
+        return KINDS[self.kind].function(values - self.centre, self.size)
+
+    @property
+    def order(self) -> float:
+        """The degree, or its like."""
+        return self.size if self.kind in SERIES else 2.0 if self.kind == "drag" else 1.0
+
+    @property
+    def text(self) -> str:
+        """As a task file would have it."""
+        x = name = self.signal.name
+        if self.centre:
+            x = f"({name} {'-' if self.centre > 0 else '+'} {abs(self.centre):.12g})"
+        pattern = KINDS[self.kind].text
+        if self.size == 1:
+            pattern = pattern.removesuffix("**{w}").replace("{w}*{x}", "{x}")
+        bare = x[1:-1] if self.centre else x
+        pattern = pattern.replace("({x})", "({bare})").replace("({x},", "({bare},")
+        return pattern.format(x=x, bare=bare, w=f"{self.size:.12g}")
+
+    def nearby(self, step: float) -> Iterator["Factor"]:
+        """The same shape, moved and resized by about this share of its width."""
+        signal = self.signal
+        width = self.size if self.kind in RESIZABLE else signal.scale / 2
+        for move in (0, -1, 1) if self.kind in MOVABLE else (0,):
+            for growth in (0, -1, 1) if self.kind in RESIZABLE else (0,):
+                size = max(self.size * np.exp(growth * step), signal.scale / 500)
+                yield self._replace(
+                    centre=signal.rounded(self.centre + move * step * width),
+                    size=significant(size) if growth else self.size,
+                )
+
+
+def significant(value: float, digits: int = 3) -> float:
+    return float(f"{value:.{digits}g}")
+
+
+def describe(name: str, values: Array, is_angle: bool, usual: float = 0.0) -> Signal:
+    """The signal with these values. Physics is simplest about `usual`, if the data come near it."""
+    low, high = float(values.min()), float(values.max())
+    if is_angle:
+        return Signal(name, True, 0.0, 1.0, low, high)
+    span = high - low
+    if not low - span <= usual <= high + span:
+        usual = Signal(name, False, 0.0, span or 1.0, low, high).rounded(float(np.median(values)))
+    return Signal(name, False, usual, float(np.sqrt(np.mean((values - usual) ** 2))), low, high)
+
+
+def series(signal: Signal, highest: int) -> list[Factor]:
+    """Powers, or for an angle harmonics, up to this order."""
+    kinds, most = (SERIES[1:], HIGHEST_HARMONIC) if signal.is_angle else (SERIES[:1], HIGHEST_POWER)
+    orders = range(1, min(highest, most) + 1)
+    return [Factor(signal, kind, signal.centre, order) for order in orders for kind in kinds]
+
+
+def shapes(signal: Signal) -> list[Factor]:
+    """Drag, friction and saturation about the centre, and the root of what is never negative."""
+    if signal.is_angle:
+        return []
+    if signal.low >= 0 and signal.centre == 0:
+        return [Factor(signal, "root", 0.0, significant(signal.scale / 1000, 1))]
+    if not signal.low < signal.centre < signal.high:
+        return []
+    sizes = [("drag", 0.0), ("magnitude", 0.0), ("saturation", 0.4), ("saturation", 1.2)]
+    sizes += [("friction", share) for share in (0.02, 0.15, 1.0)]
+    return [Factor(signal, k, signal.centre, significant(s * signal.scale)) for k, s in sizes]
+
+
+def local_shapes(signal: Signal, places: Array) -> Iterator[Factor]:
+    """Kinks, steps and hills at these places. Kinks lie flat towards the centre."""
+    for place in places:
+        centre = signal.rounded(place % (2 * np.pi) if signal.is_angle else place)
+        for share in 0.1, 0.4:
+            width = significant(share * signal.scale)
+            for kind in ["cam"] if signal.is_angle else ["step", "hill"]:
+                yield Factor(signal, kind, centre, width)
+        if not signal.is_angle:
+            yield Factor(signal, "above" if centre > signal.centre else "below", centre, 0.0)
