@@ -1,4 +1,4 @@
-"""Seeded random models, and their exported C behind the calls of a Python policy."""
+"""Seeded random models, and their exported files in use."""
 
 import ctypes
 import re
@@ -6,11 +6,14 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
+import casadi
 import numpy as np
 import yaml
 
 import task_explore as te
-from task_explore.analysis.export import to_c
+from task_explore.analysis.export import exported, to_c
+from task_explore.analysis.export.plain import as_json
+from task_explore.analysis.export.systems import casadi_file
 from task_explore.models.dynamics import Dynamics
 
 GCC = ["gcc", "-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-Wshadow", "-Wconversion"]
@@ -30,6 +33,10 @@ SET_POINTS = ["0", "0.4", "aim", "aim*pace", "sin(t)", "aim*cos(pace*t) + 0.2", 
 def manual_code(language, containing):
     (code,) = [c for c in re.findall(f"```{language}\n(.*?)```", MANUAL, re.S) if containing in c]
     return code
+
+
+READER = {}
+exec(manual_code("python", "class Exported"), READER)
 
 
 def model_on(task, matrix, delay=0, parameters=()):
@@ -123,16 +130,29 @@ def assert_close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-9)
 
 
+def reader(model, folder):
+    """The manual's reader, which sees only the file."""
+    (folder / "export.json").write_text(as_json(exported(model)))
+    return READER["Exported"](folder / "export.json")
+
+
+def casadi_states(model, folder, start, inputs):
+    (folder / "model.casadi").write_bytes(casadi_file(model))
+    step = casadi.Function.load(str(folder / "model.casadi"))
+    z = [*start, *list(model.task.trim_input) * model.delay]
+    return step.mapaccum(len(inputs))(z, inputs.T).full().T[:, : len(start)]
+
+
 def pointer(values):
     return None if values is None else np.ascontiguousarray(values, float).ctypes
 
 
 class Compiled:
-    def __init__(self, model, folder):
+    def __init__(self, model, folder, level="-O1"):
         self.task, self.files = model.task, to_c(model)
         for name, text in self.files.items():
             (folder / name).write_text(text, "utf-8")
-        command = [*GCC, "-O1", "-shared", "-fPIC", "model.c", "-lm", "-o", "model.so"]
+        command = [*GCC, level, "-shared", "-fPIC", "model.c", "-lm", "-o", "model.so"]
         subprocess.run(command, cwd=folder, check=True)
         self.library, self.controller = ctypes.CDLL(str(folder / "model.so")), np.full(999, np.nan)
 

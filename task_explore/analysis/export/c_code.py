@@ -69,14 +69,17 @@ def to_c(model: Model, name: str = "model") -> dict[str, str]:
         policy=declared,
     )
     basis = as_c(task.basis, "basis", "x", "u")
+    rows = {row: f"dot(matrix[{i}], terms, NPHI)" for i, row in enumerate(task.learned_rows)}
+    rows |= {row: f"terms[{i}]" for i, row in enumerate(task.known_rows, len(task.features))}
     source = fill(
         c_templates.SOURCE,
         n_phi=len(task.features),
-        n_learned=len(task.learned_states),
+        n_basis=len(task.basis),
         definitions="\n".join(public),
         helpers="\n".join(c_helpers(basis + defined)),
         basis=basis,
-        model=_private(learned=np.isin(task.states, task.learned_states), matrix=model.matrix),
+        matrix=_private(matrix=model.matrix),
+        rows="\n    ".join(f"next[{row}] = {rows[row]};" for row in sorted(rows)),
         policy=defined,
     )
     return {f"{name}.h": header, f"{name}.c": source}
@@ -152,7 +155,7 @@ def _private(**tables: Any) -> str:
 
 def _table(name: str, values: Any) -> str:
     array = np.asarray(values)
-    kind = {"U": "char *const", "b": "char"}.get(array.dtype.kind, "double")
+    kind = "char *const" if array.dtype.kind == "U" else "double"
     shape = "".join(f"[{size}]" for size in array.shape)
     return f"const {kind} {name}{shape} = {_literal(array.tolist())};"
 
@@ -167,6 +170,4 @@ def _literal(value: Any, indent: str = "\n") -> str:
     if isinstance(value, str):
         escaped = re.sub(rb"\W", lambda byte: b"\\%03o" % ord(byte[0]), value.encode())
         return f'"{escaped.decode()}"'
-    if isinstance(value, bool):
-        return str(int(value))
     return repr(float(value)).replace("inf", "HUGE_VAL").replace("nan", "NAN")

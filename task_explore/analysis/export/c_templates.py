@@ -69,7 +69,7 @@ SOURCE = """\
 #error "compile this file without -ffast-math, which removes its checks for NaN"
 #endif
 
-enum { NX = ${P}_STATES, NU = ${P}_INPUTS, NPHI = $n_phi, NLEARNED = $n_learned };
+enum { NX = ${P}_STATES, NU = ${P}_INPUTS, NPHI = $n_phi };
 
 $definitions
 
@@ -84,15 +84,13 @@ static double dot(const double *a, const double *b, int n)
 
 /* The features, then the known next states. */
 $basis
-/* Each next state is a row of the matrix times the features, or else a known one. */
-$model
+$matrix
 
 void ${p}_step(const double *x, const double *u, double *next)
 {
-    double terms[NPHI + NX - NLEARNED];
+    double terms[$n_basis];
     basis(x, u, terms);
-    for (int i = 0, row = 0, known = NPHI; i < NX; i++)
-        next[i] = learned[i] ? dot(matrix[row++], terms, NPHI) : terms[known++];
+    $rows
 }
 $policy"""
 

@@ -35,7 +35,7 @@ def cart(law=None, delay=0, **changes):
 @pytest.mark.parametrize("seed", range(16))
 def test_c_follows_python_in_closed_loop(seed, tmp_path):
     model = rig.random_model(seed)
-    compiled, n_x = Compiled(model, tmp_path), len(model.task.states)
+    compiled, n_x = Compiled(model, tmp_path, "-O3"), len(model.task.states)
     for finite_horizon in {False, model.task.design == "lqr"}:
         expected = closed_loop(model, python_policy(model, finite_horizon), seed)
         assert_close(closed_loop(model, compiled.policy(finite_horizon), seed), expected)

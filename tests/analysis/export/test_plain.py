@@ -11,27 +11,23 @@ from typer.testing import CliRunner
 import task_explore as te
 from benchmarks import _exports as rig
 from benchmarks._exports import assert_close, closed_loop, python_policy
-from task_explore.analysis.export.plain import as_json, exported
+from task_explore.analysis.export.plain import exported
 from task_explore.cli import build_app
-
-READER = {}
-exec(rig.manual_code("python", "class Exported"), READER)
 
 
 @pytest.mark.parametrize("seed", range(16))
 def test_the_manuals_reader_follows_python_in_closed_loop(seed, tmp_path):
-    model, path = rig.random_model(seed), tmp_path / "export.json"
+    model = rig.random_model(seed)
     task, n_x = model.task, len(model.task.states)
-    path.write_text(as_json(exported(model)))
     for finite_horizon in {False, task.design == "lqr"}:
-        reader = READER["Exported"](path)
+        reader = rig.reader(model, tmp_path)
         expected = closed_loop(model, python_policy(model, finite_horizon), seed)
         act = partial(reader.act, finite_horizon=finite_horizon)
         assert_close(closed_loop(model, act, seed), expected)
     x, u = np.split(expected[-1], [n_x])
     assert_close(reader.step(x, u), model.predict(x, u))
     names = [*reader.states, *reader.inputs, "t", *reader.goal_names]
-    cost = READER["evaluate"]([reader.cost], names, [*x, *u, 0.7, *reader.goal])
+    cost = rig.READER["evaluate"]([reader.cost], names, [*x, *u, 0.7, *reader.goal])
     assert_close(cost, task.step_cost(x, u, 0.7))
     assert all(f"`{key}`" in rig.MANUAL for key in exported(model))
 

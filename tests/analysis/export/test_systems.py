@@ -1,6 +1,5 @@
 from dataclasses import replace
 
-import casadi
 import control
 import numpy as np
 import pytest
@@ -8,7 +7,6 @@ import pytest
 import task_explore as te
 from benchmarks import _exports as rig
 from task_explore.analysis.export import exported, to_casadi, to_control
-from task_explore.analysis.export.systems import casadi_file
 from task_explore.estimation.estimator import Estimator
 
 
@@ -44,13 +42,10 @@ def test_a_nonlinear_model_exports_its_parameters_and_no_system():
 @pytest.mark.parametrize("seed", range(16))
 def test_casadi_moves_as_the_model_does(seed, tmp_path):
     model = rig.random_model(seed)
-    task, n_x = model.task, len(model.task.states)
-    (tmp_path / "saved").write_bytes(casadi_file(model))
-    step = casadi.Function.load(str(tmp_path / "saved"))
-    start = np.random.default_rng(seed).normal(size=n_x)
-    inputs = rig.closed_loop(model, rig.python_policy(model), seed)[:, n_x:]
-    path = step.mapaccum(len(inputs))([*start, *list(task.trim_input) * model.delay], inputs.T)
-    rig.assert_close(path.full().T[:, :n_x], model.simulate(start, inputs)[1:])
+    path = rig.closed_loop(model, rig.python_policy(model), seed)
+    states, inputs = np.hsplit(path, [len(model.task.states)])
+    found = rig.casadi_states(model, tmp_path, states[0], inputs)
+    rig.assert_close(found, model.simulate(states[0], inputs)[1:])
 
 
 def test_the_manuals_optimiser_plans_what_the_model_then_does():
