@@ -10,6 +10,7 @@ from task_explore.estimation.estimator import Estimator
 from task_explore.exploration.pilot import limit_notes
 from task_explore.model import Model, check_same_system, design_value, planning_gram
 from task_explore.models.dynamics import Dynamics
+from task_explore.models.memory import embedded, feature_places
 from task_explore.records import Episode, random_stream
 from task_explore.safety.authority import input_reach
 from task_explore.task.task import Task
@@ -28,6 +29,10 @@ def assess(
     final: bool = True,
 ) -> Model:
     """The model with its best policy and Hessian. Unless `final`, both are rough and quick."""
+    if task.uses_rates:  # its policy needs the step before, though the dynamics do not
+        lifted = task.lifted(1)
+        full = assess(lifted, embedded(task, lifted, dynamics), seed, episodes, final=final)
+        return with_memory(task, dynamics, full)
     design, rng = controller_design(task), random_stream(seed, "assessment", episodes)
     # An interim Hessian steers as many episodes as came before it, so later ones earn more.
     effort = 1.0 if final else _INTERIM_EFFORT * np.clip(np.sqrt(episodes / 64), 0.2, 1.0)
@@ -36,6 +41,32 @@ def assess(
     unstable = design.runaway_state(dynamics, parameters, rng)
     model = Model(task, dynamics, episodes, parameters, root, unstable is None, [])
     return replace(model, notes=_notes(model, unstable))
+
+
+def with_memory(task: Task, dynamics: Dynamics, full: Model) -> Model:
+    """The model in the user's terms, around the `full` one on a lifted task."""
+    root = feature_places(task, full.task) @ full.row_roots
+    return replace(
+        full,
+        task=task,
+        dynamics=dynamics,
+        hessian_root=root.reshape(dynamics.matrix.size, -1 if root.size else 0),
+        reach=None if full.reach is None else full.reach[:, : len(task.states)],
+        lifted=full,
+    )
+
+
+def redesigned(model: Model, task: Task, design: bool = True) -> Model:
+    """`model` under an edited task file. Unless `design`, the edits leave its policy as it is."""
+    full = replace(model.full, task=task.shaped_like(model.full.task))
+    if design:
+        new = assess(full.task, full.dynamics, 0, full.episodes)
+        full = replace(new, reach=full.reach, input_reach=full.input_reach, judged=full.judged)
+    if model.lifted is None:
+        return full
+    return replace(
+        with_memory(task.shaped_like(model.task), model.dynamics, full), judged=model.judged
+    )
 
 
 def _notes(model: Model, unstable: int | None) -> list[str]:
@@ -58,6 +89,17 @@ def _notes(model: Model, unstable: int | None) -> list[str]:
     return notes
 
 
+def estimator_for(
+    task: Task, method: str | None, seed: int, prior: Model | None, robust: bool = True
+) -> Estimator:
+    """An estimator that counts the `prior` model, with its memory, as earlier data."""
+    if prior is None:
+        return Estimator(task, method, seed, robust=robust)
+    remembered = 0 < prior.memory <= task.max_memory
+    full_prior = (prior.full.task, prior.full.dynamics) if remembered else None
+    return Estimator(task, method, seed, prior.dynamics, robust=robust, full_prior=full_prior)
+
+
 class Analyst:
     """Refits after every episode, and assesses the fit each time the episodes have doubled."""
 
@@ -67,14 +109,15 @@ class Analyst:
         if prior is not None:
             check_same_system(task, prior.task, "the prior model")
         self.task, self.seed, self.episodes = task, seed, 0
-        self.estimator = Estimator(task, estimator, seed, None if prior is None else prior.dynamics)
+        self._prior = prior
+        self.estimator = estimator_for(task, estimator, seed, prior)
         self._averaged = controller_design(task).hessians_averaged
-        self._prior_reach = None if prior is None else prior.reach
         # The latest fits to assess, by their episodes. Each is assessed when first needed.
         self._checkpoints: dict[int, Dynamics | Model] = {}
         self._latest: dict[bool, Model] = {}
+        self._checked = self.estimator.full.task  # that of the checkpoints
         if prior is not None or task.nominal is not None:
-            self._checkpoints[0] = self.estimator.fit()
+            self._checkpoints[0] = self.estimator.full.fit()
 
     @one_thread()
     def add(self, episode: Episode) -> None:
@@ -82,8 +125,11 @@ class Analyst:
         self.estimator.add(episode)
         self.episodes += 1
         self._latest = {}
-        if self.episodes.bit_count() == 1:
-            self._checkpoints[self.episodes] = self.estimator.fit()
+        changed = self.estimator.restructures and self.estimator.full.task is not self._checked
+        if changed:
+            self._checked, self._checkpoints = self.estimator.full.task, {}
+        if changed or self.episodes.bit_count() == 1:
+            self._checkpoints[self.episodes] = self.estimator.full.fit()
             self._checkpoints = dict(list(self._checkpoints.items())[-self._averaged :])
 
     @one_thread()
@@ -93,20 +139,24 @@ class Analyst:
         It depends on the episodes and the seed alone, not on earlier calls.
         """
         if final not in self._latest:
-            dynamics = self.estimator.fit()
+            full = self.estimator.full
+            task, dynamics = full.task, full.fit()
             if final:
-                model = assess(self.task, dynamics, self.seed, self.episodes)
+                model = assess(task, dynamics, self.seed, self.episodes)
             else:
-                model = self._interim(dynamics)
+                model = self._interim(task, dynamics)
+            reach = self.estimator.reach(self._prior.reach if self._prior else None)
             model = replace(
                 model,
                 dynamics=dynamics,
                 episodes=self.episodes,
-                reach=self.estimator.reach(self._prior_reach),
-                input_reach=input_reach(self.task, dynamics, [self.estimator.data.episode]),
+                reach=None if reach is None else task.at_rest(reach, full.input_range()),
+                input_reach=input_reach(task, dynamics, [full.data.episode]),
             )
             if final:
                 model = replace(model, notes=model.notes + self._safety_notes(model))
+            if task.memory:
+                model = with_memory(self.task, self.estimator.fit(), model)
             self._latest[final] = model
         return self._latest[final]
 
@@ -116,22 +166,22 @@ class Analyst:
             notes.append(f"The policy fails its check: {objection}.")
         return notes
 
-    def _interim(self, dynamics: Dynamics) -> Model:
+    def _interim(self, task: Task, dynamics: Dynamics) -> Model:
         models = []
         for episodes, entry in self._checkpoints.items():
             if isinstance(entry, Dynamics):
-                entry = assess(self.task, entry, self.seed, episodes, final=False)
+                entry = assess(task, entry, self.seed, episodes, final=False)
                 self._checkpoints[episodes] = entry
             models.append(entry)
         if not models:
-            start = self.task.start_parameters.copy()
+            start = task.start_parameters.copy()
             no_hessian = np.zeros((dynamics.matrix.size, 0))
-            return Model(self.task, dynamics, 0, start, no_hessian, False, [])
+            return Model(task, dynamics, 0, start, no_hessian, False, [])
         if len(models) == 1:
             return models[0]
         # A sampled Hessian is noisy, and an early one is of a wrong model: average them, each
         # scaled to the middle one's size, so that no outlier drowns the rest.
-        gram = planning_gram(self.task, dynamics.gram)
+        gram = planning_gram(task, dynamics.gram)
         sizes = np.array([design_value(model.task_weight, gram) for model in models])
         usable = sizes > 0
         if not usable.any():

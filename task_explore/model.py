@@ -11,9 +11,11 @@ from task_explore import model_file
 from task_explore.control.costs import expected_cost
 from task_explore.control.design import controller_design
 from task_explore.control.policy import Policy, checked_history
+from task_explore.control.remembering import RememberingPolicy, checked_past
 from task_explore.errors import DataError, shorten
 from task_explore.files import write_atomically
 from task_explore.models.dynamics import Dynamics, covariance_root, predict
+from task_explore.models.memory import lift_state
 from task_explore.models.rollout import rollout
 from task_explore.records import Array, checked_vectors
 from task_explore.safety.policy import FilteredPolicy
@@ -24,7 +26,10 @@ from task_explore.task.task import Goal, Task
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`x_next = matrix @ phi(x, u) + w` for the learned states, and what follows from it."""
+    """`x_next = matrix @ phi(x, u) + w` for the learned states, and what follows from it.
+
+    Where the robot's past matters, `matrix` is the plant without it, and `full` is what predicts.
+    """
 
     task: Task
     dynamics: Dynamics
@@ -36,6 +41,17 @@ class Model:
     reach: Array | None = None  # (2, n_x): the lowest and the highest states in the data
     input_reach: Array | None = None  # (2, 2, n_u): likewise, inputs as sent and as delivered
     judged: str | None = None  # the verdict of a check on held-out data, as by `fit`
+    lifted: "Model | None" = field(default=None, repr=False)  # the same on a lifted task
+
+    @property
+    def full(self) -> "Model":
+        """The model whose state is all that matters: with any memory in it, or else this one."""
+        return self.lifted or self
+
+    @property
+    def memory(self) -> int:
+        """How many earlier steps the model and its policy use."""
+        return self.full.task.memory
 
     @property
     def verdict(self) -> str:
@@ -97,6 +113,8 @@ class Model:
     @cached_property
     def predicted_excess(self) -> float:
         """How much more the policy is expected to cost than the best one for the true system."""
+        if self.lifted:
+            return self.lifted.predicted_excess
         spread = covariance_root(self.dynamics.covariance).swapaxes(1, 2) @ self.row_roots
         return max(float(np.trace(weighted_sum(self.noise_correlation, spread))) / 2, 0.0)
 
@@ -114,16 +132,20 @@ class Model:
     @cached_property
     def expected_cost(self) -> float:
         """Of an episode under the policy, if the model is right."""
-        return expected_cost(self.task, self.dynamics, self.policy())
+        return expected_cost(self.full.task, self.full.dynamics, self.full.policy())
 
     def policy(self) -> Policy:
         """policy(x, step=None, goal=None) -> u, inside the input limits and the state limits."""
+        if self.lifted:
+            return RememberingPolicy(self.task, self.dynamics, self.lifted.policy())
         if np.isinf(self.task.state_bounds).all():
             return self.law()
         return FilteredPolicy(self.law(), self.reach, self.input_reach)
 
     def law(self) -> Policy:
         """The policy without its safety filter."""
+        if self.lifted:
+            return RememberingPolicy(self.task, self.dynamics, self.lifted.law())
         return controller_design(self.task).policy(self.dynamics, self.parameters)
 
     def validate(
@@ -132,15 +154,21 @@ class Model:
         """Whether the policy is fit to serve from `start`; by default, as the task serves it."""
         if not self.stabilising:
             return Validation("the model has no stabilising policy")
-        start = self.task.start_state if start is None else start
+        start = self.full.task.start_state if start is None else self._at_rest(start)
         endless = self.task.serve == "stationary" if endless is None else endless
         try:
-            return validate(self.policy(), start, goal, endless)
+            return validate(self.full.policy(), start, goal, endless)
         except DataError as error:  # the law is undefined somewhere on its way
             return Validation(str(error))
 
+    def _at_rest(self, x: Array, u: Array | None = None) -> Array:
+        return self.lifted.task.at_rest(x, u) if self.lifted else x
+
     def predict(self, x: ArrayLike, u: ArrayLike) -> Array:
-        """The expected next state (..., n_x), where `u` is the input that acts now."""
+        """The expected next state (..., n_x), where `u` is the input that acts now.
+
+        A model with memory takes the robot to have been at `x` under `u` for long: see `simulate`.
+        """
         x, u = np.asarray(x, float), np.asarray(u, float)
         widths = len(self.task.states), len(self.task.inputs)
         if x.shape[-1:] + u.shape[-1:] != widths:
@@ -148,24 +176,35 @@ class Model:
                 f"the state and the input have shapes {x.shape} and {u.shape}: give "
                 f"(..., {widths[0]}) and (..., {widths[1]})"
             )
-        return predict(self.task, self.dynamics, x, u)
+        if self.lifted:
+            x = np.broadcast_to(x, (*np.broadcast_shapes(x.shape[:-1], u.shape[:-1]), widths[0]))
+        return predict(self.full.task, self.full.dynamics, self._at_rest(x, u), u)[..., : widths[0]]
 
     def simulate(
-        self, start: ArrayLike, inputs: ArrayLike, history: ArrayLike | None = None
+        self,
+        start: ArrayLike,
+        inputs: ArrayLike,
+        history: ArrayLike | None = None,
+        past_states: ArrayLike | None = None,
     ) -> Array:
         """The states (n + 1, n_x) that `inputs` (n, n_u) lead to, without noise.
 
-        `history` holds the inputs sent before the start, oldest first; the default is trim.
+        `history` holds the inputs sent before the start, and `past_states` the states before it,
+        both oldest first. Before those, the robot was at rest under trim.
         """
-        task = self.task
+        task, full = self.task, self.full
         x = checked_vectors(start, task.states, "the start")
         sent = checked_vectors(inputs, task.inputs, "the inputs", batch=True)
         if sent.ndim != 2:
             raise DataError(f"the inputs have shape {sent.shape}: give one row for each step")
-        advance, before = partial(predict, task, self.dynamics), checked_history(task, history)
-        return rollout(
-            task, advance, x, sent, delay=self.delay, history=before, farthest=np.inf
-        ).states
+        before, past = checked_history(task, history), checked_past(task, past_states)
+        if self.lifted:
+            x = lift_state(full.task, [*past, x], list(before), self.delay)
+        advance = partial(predict, full.task, full.dynamics)
+        path = rollout(
+            full.task, advance, x, sent, delay=self.delay, history=before, farthest=np.inf
+        )
+        return path.states[:, : len(task.states)]
 
     def to_json(self) -> str:
         """The whole model, task file included. Floats survive exactly."""
@@ -176,7 +215,8 @@ class Model:
         cls, text: str | bytes, task: Task | None = None, origin: str = "model"
     ) -> "Model":
         """What `to_json` wrote. If the stored task file is that of `task`, it is not parsed."""
-        return cls(**model_file.decode(text, origin, task))
+        parts, lifted = model_file.decode(text, origin, task)
+        return cls(**parts, lifted=cls(**lifted) if lifted else None)
 
     def save(self, path: str | Path) -> None:
         """Write `model.json`, replacing an earlier file in one step."""

@@ -14,11 +14,13 @@ from task_explore.errors import DataError, printable
 from task_explore.files import MODEL, SUMMARY, dump_document, parse_document
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array, is_number
-from task_explore.task.schema import MAX_DELAY
+from task_explore.task.schema import MAX_DELAY, MAX_MEMORY
 from task_explore.task.task import Task, parse_task
 
 FORMAT_VERSION = 2
 MAX_BYTES = 1 << 30
+
+Fields = dict[str, Any]
 
 
 def read(path: str | Path) -> bytes:
@@ -42,11 +44,17 @@ def read(path: str | Path) -> bytes:
 
 def encode(model: Any) -> str:
     """The text of a `Model`. Floats survive exactly."""
+    lifted = _body(model.lifted) if model.lifted else None
+    body = _body(model) | {"lifted": lifted, "task": model.task.source}
+    return dump_document("model", FORMAT_VERSION, body)
+
+
+def _body(model: Any) -> dict[str, Any]:
     dynamics = {
         part.name: np.asarray(getattr(model.dynamics, part.name)).tolist()
         for part in fields(Dynamics)
     }
-    body = {
+    return {
         "learned_states": model.learned_states,
         "feature_names": model.feature_names,
         "episodes": model.episodes,
@@ -59,9 +67,8 @@ def encode(model: Any) -> str:
         "input_reach": None if model.input_reach is None else model.input_reach.tolist(),
         "hessian_root": model.hessian_root.tolist(),
         "chosen_features": model.task.chosen_features is not None,
-        "task": model.task.source,
+        "memory": model.task.memory,
     }
-    return dump_document("model", FORMAT_VERSION, body)
 
 
 def _from_version_1(entries: dict[str, Any]) -> dict[str, Any]:
@@ -72,14 +79,23 @@ def _from_version_1(entries: dict[str, Any]) -> dict[str, Any]:
     return {"judged": judged, "input_reach": None, "chosen_features": False} | entries
 
 
-def decode(text: str | bytes, origin: str, likely: Task | None = None) -> dict[str, Any]:
-    """The fields of the `Model` in `text`. If its task is `likely`, that is not parsed again."""
+def decode(text: str | bytes, origin: str, likely: Task | None = None) -> tuple[Fields, Fields]:
+    """The fields of the `Model` in `text`, and of any lifted one. A `likely` task is not parsed."""
     entries = parse_document(text, "model", FORMAT_VERSION, origin)
-    stored = _Document(_from_version_1(entries) if entries["version"] == 1 else entries, origin)
-    source, names = stored.value("task", str), stored.value("feature_names", list)
+    entries = _from_version_1(entries) if entries["version"] == 1 else entries
+    stored = _Document({"memory": 0} | entries, origin)
+    source = stored.value("task", str)
+    where = likely.origin if likely and likely.source == source else f"{origin}: task"
+    fields = _fields(stored, source, where)
+    if not stored.has("lifted"):
+        return fields, {}
+    return fields, _fields(_Document(stored.value("lifted", dict), origin), source, where)
+
+
+def _fields(stored: "_Document", source: str, origin: str) -> Fields:
+    names = stored.value("feature_names", list)
     chosen = tuple(map(str, names)) if stored.value("chosen_features", bool) else None
-    same = likely is not None and (likely.source, likely.chosen_features) == (source, chosen)
-    task = likely if likely and same else parse_task(source, f"{origin}: task", chosen)
+    task = parse_task(source, origin, chosen, stored.count("memory", MAX_MEMORY))
     for key in ("learned_states", "feature_names"):
         if stored.value(key, list) != getattr(task, key):
             raise stored.damaged(f"{key} are not those of its task")
@@ -103,7 +119,7 @@ def decode(text: str | bytes, origin: str, likely: Task | None = None) -> dict[s
     if judged not in (None, "informative", "doubtful", "uninformative"):
         raise stored.damaged("judged is no verdict")
     parameters = stored.array("parameters", -1)
-    if not controller_design(task).accepts(parameters):
+    if not controller_design(task).accepts(parameters) and not stored.has("lifted"):
         raise stored.damaged("parameters are not those of its policy")
     return {
         "task": task,
@@ -127,6 +143,9 @@ class _Document:
 
     def damaged(self, reason: str) -> DataError:
         return DataError(f"{self._origin}: is damaged: {reason}: restore it, or fit it again")
+
+    def has(self, key: str) -> bool:
+        return self._entries.get(key) is not None
 
     def value(self, key: str, kind: type) -> Any:
         if key not in self._entries or not isinstance(self._entries[key], kind):

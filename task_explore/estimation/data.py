@@ -95,6 +95,13 @@ class DataSet:
         """The same steps, with no transition outside `kept`. Inputs stay, for the delay's sake."""
         return replace(self, next_states=np.where(kept[:, None], self.next_states, np.nan))
 
+    def stretch(self, steps: Steps, lead: int) -> Episode:
+        """The transitions at `steps` alone, after `lead` rows that tell only their inputs."""
+        rows = np.arange(max(steps[0] - lead, 0), steps[-1] + 1) if len(steps) else steps
+        kept = np.isin(rows, steps)[:, None]
+        following = np.where(kept, self.next_states[rows], np.nan)
+        return Episode(self.states[rows], self.inputs[rows], following)
+
     def sent(self, steps: Steps, lag: int) -> Array:
         """The inputs `lag` steps before `steps`; NaN before the first."""
         found = self.inputs.take(steps - lag, axis=0, mode="clip")

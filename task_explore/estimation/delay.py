@@ -7,11 +7,10 @@ import numpy as np
 
 from task_explore.estimation.data import DataSet, Steps, complete
 from task_explore.estimation.linear import or_else
-from task_explore.estimation.noise import SURE, SampleFit
+from task_explore.estimation.noise import DECISIVE, SURE, SampleFit
 from task_explore.records import Array
 from task_explore.task.task import Task
 
-COEFFICIENTS = (0.0, 0.4, 0.75, 0.93)  # of the moving average that sensor noise makes
 CLEARLY = 0.2  # the fall in the log of the residual variances that settles a question
 WINDOW = 250  # rows: long data are sampled in stretches of this length
 # Of that sample: its rows; its rows over all candidates; its rows times columns squared.
@@ -22,6 +21,7 @@ class Delay(NamedTuple):
     steps: int
     fit: SampleFit | None = None  # at that delay; None if the data are too few to test
     gain: float = 0.0  # the fall in the log of the residual variances, from the usual delay
+    compared: tuple[int, ...] = ()  # the delays that the rows of `fit` allow
 
 
 def allowed_delays(task: Task) -> range:
@@ -59,12 +59,12 @@ def search_delay(
     if len(likelihoods) > 1 and best.serial_scores.min() < -SURE / 2:
         # Under feedback, earlier inputs tell of earlier measurements, and so pose as a delay.
         for delay, likelihood in likelihoods.items():
-            likelihood += fit(delay).moving_average_gains(COEFFICIENTS).max(axis=0) * best.inexact
+            likelihood += fit(delay).sensor_gain * best.inexact
     delay = likeliest()
     gains = likelihoods[delay] - likelihoods[usual]
     if delay == usual or not _is_decisive(fit(delay), fit(usual), gains):
-        return Delay(usual, fit(usual))
-    return Delay(delay, fit(delay), 2 * gains.sum() / spare)
+        return Delay(usual, fit(usual), 0.0, tuple(likelihoods))
+    return Delay(delay, fit(delay), 2 * gains.sum() / spare, tuple(likelihoods))
 
 
 def _comparable(
@@ -106,4 +106,6 @@ def _is_decisive(fit: SampleFit, usual: SampleFit, gains: Array) -> bool:
     shared = np.clip(own * difference, 0.0, 0.99)
     # Refitting k coefficients to noise moves the log likelihood by about sqrt(k).
     moved = np.count_nonzero((fit.rows.features != usual.rows.features).any(axis=0))
-    return bool(gains @ ((1 - shared) / (1 + shared)) > 8 + 3 * np.sqrt(moved * fit.learned.sum()))
+    return bool(
+        gains @ ((1 - shared) / (1 + shared)) > DECISIVE + 3 * np.sqrt(moved * fit.learned.sum())
+    )

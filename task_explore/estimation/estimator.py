@@ -6,10 +6,12 @@ from task_explore.errors import DataError, UsageError, not_one_of
 from task_explore.estimation import priors, sparse
 from task_explore.estimation.data import DataSet, Mask
 from task_explore.estimation.linear import ROUNDING, column_norms, or_else
+from task_explore.estimation.memory import Memory, fading_prior
 from task_explore.estimation.posterior import Posterior, solve
 from task_explore.estimation.regression import Information
 from task_explore.estimation.running import RunningRegression
 from task_explore.models.dynamics import Dynamics
+from task_explore.models.memory import lift
 from task_explore.records import Array
 from task_explore.task.task import Task
 
@@ -23,7 +25,8 @@ class Estimator(RunningRegression):
     """Fits `x_next = A phi(x, u) + w` to all the episodes added so far.
 
     The result depends on the episodes, their order and the seed; not on when `fit` was called.
-    Sensors' glitches are left out, unless `robust` is off.
+    Sensors' glitches are left out, unless `robust` is off. `given` is a memory and a delay that are
+    not searched for, and `full_prior` the task and the dynamics of a prior model with memory.
     """
 
     def __init__(
@@ -34,8 +37,15 @@ class Estimator(RunningRegression):
         prior: Dynamics | None = None,
         *,
         robust: bool = True,
+        given: Memory | None = None,
+        full_prior: tuple[Task, Dynamics] | None = None,
     ) -> None:
-        super().__init__(task, prior, robust)
+        if full_prior is not None:
+            given = Memory(full_prior[0].memory, full_prior[1].delay)
+        super().__init__(task, prior, robust, given)
+        self._full_prior = full_prior
+        self._full: Estimator | None = None
+        self._passed = self._passed_at = 0  # parts of `_kept` that `_full` has; and `_chosen_after`
         self._seed, self._prior = seed, prior
         self.method = DEFAULT_ESTIMATOR if method is None else method
         if self.method not in ESTIMATORS:
@@ -52,9 +62,29 @@ class Estimator(RunningRegression):
         self._centre = np.where(self._free, prior.matrix, self._stated) if prior else self._stated
         self._uniforms = sparse.random_numbers(seed, task.identity.shape)
 
+    @property
+    def full(self) -> "Estimator":
+        """The estimator on the state with as much of its past as the data call for; or this one."""
+        self._catch_up()
+        if not self._memory:
+            return self
+        if self._full is None or self._passed_at != self._chosen_after:
+            like, prior = self._full_prior or (self.task.lifted(self._memory), None)
+            task, given = self.task.shaped_like(like), Memory(0, self._delay)
+            self._full = Estimator(task, self.method, self._seed, prior, robust=False, given=given)
+            self._passed, self._passed_at = 0, self._chosen_after
+        for steps in self._kept[self._passed :]:
+            episode = self._data.stretch(steps, self._delay + self._memory)
+            self._full.add(lift(self._full.task, episode, self._delay))
+        self._passed = len(self._kept)
+        return self._full
+
     def fit_to(self, data: DataSet) -> Dynamics:
         """The model by the same method and prior for other data, such as a part of `data`."""
-        other = Estimator(self.task, self.method, self._seed, self._prior, robust=False)
+        given = Memory(0, self._delay) if self._memory or self._given else None
+        other = Estimator(
+            self.task, self.method, self._seed, self._prior, robust=False, given=given
+        )
         other.add(data.episode)
         return other.fit()
 
@@ -71,6 +101,10 @@ class Estimator(RunningRegression):
         table = information.table / np.sqrt(noise.diagonal())[rows, None, None]
         if self._prior_belief is not None:
             table = priors.with_belief(table, self._prior_belief)
+        elif self.task.memory:
+            table = np.concatenate(
+                [table, fading_prior(self.task, sums.factor, sums.count)], axis=1
+            )
         units = sizes.states[rows, None] / sizes.features * self._free
         posterior = from_data = solve(table, self._centre, units)
         if self.task.nominal is not None:

@@ -20,6 +20,8 @@ from task_explore.task.task import Task
 
 # The moving average's coefficient c is summed over this grid.
 COEFFICIENTS = np.array([0, 5, 10, 17, 25, 35, 45, 55, 65, 73, 80, 86, 91, 95, 98]) / 100
+_FEW_COEFFICIENTS = (0.0, 0.4, 0.75, 0.93)
+DECISIVE = 8.0  # log likelihood ratio that it takes to leave a simpler structure
 SURE, LIKELY = 3.7, 1.5  # standard errors of a residual's lag-one correlation
 
 
@@ -51,7 +53,7 @@ class SampleFit:
         _, (self._whitening,), self.solution, residual, freedom = sums.information()
         self._freedom = np.maximum(np.where(self.learned, freedom, sums.count), 1)
         self._variance = or_else(np.diag(residual), 1e-80)
-        rounding = (ROUNDING * column_norms(rows.states)) ** 2 / max(sums.count, 1)
+        self.rounding = rounding = (ROUNDING * column_norms(rows.states)) ** 2 / max(sums.count, 1)
         self.inexact = self._variance > rounding  # else any pattern means nothing
         self.variance = self._variance + rounding  # (n_x,)
 
@@ -87,6 +89,11 @@ class SampleFit:
     def lagged(self, values: Array, past: Array) -> Array:
         """Each row of `values` times the row of `past` before it, where no gap parts them."""
         return (values[1:] * past[:-1])[self.rows.follows[1:]]
+
+    @cached_property
+    def sensor_gain(self) -> Array:
+        """(n_x,): roughly what allowing for sensor noise adds to each state's log likelihood."""
+        return self.moving_average_gains(_FEW_COEFFICIENTS).max(axis=0) * self.inexact
 
     def moving_average_gains(self, coefficients: Sequence[float] | Array) -> Array:
         """(coefficients, n_x): each state's restricted log likelihood, less that of white noise."""

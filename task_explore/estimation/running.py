@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from task_explore.estimation.coloured import Prewhitened, coloured_start
 from task_explore.estimation.data import CHUNK, DataSet, Rows, Steps, chunks
-from task_explore.estimation.delay import search_delay
+from task_explore.estimation.delay import Delay, search_delay
 from task_explore.estimation.instruments import Instrumented
 from task_explore.estimation.linear import or_else
+from task_explore.estimation.memory import Memory, search_memory
 from task_explore.estimation.noise import SampleFit, SensorNoise, find_sensor_noise
 from task_explore.estimation.outliers import Outlier, covered, glitches, surprises
 from task_explore.estimation.regression import Information, LeastSquares
@@ -26,15 +28,19 @@ CONTEXT = 40  # earlier steps for each feature, against which a new episode's ou
 
 
 class RunningRegression:
-    """The structure (delay, kind of noise, outliers) and the sums that follow from it.
+    """The structure (delay, memory, kind of noise, outliers) and the sums that follow from it.
 
-    `add` alone sets when the structure is chosen, and `_information` catches up with it.
+    `add` alone sets when the structure is chosen, and `_catch_up` chooses it.
     """
 
-    def __init__(self, task: Task, prior: Dynamics | None, robust: bool) -> None:
-        self.task, self._robust = task, robust
+    def __init__(
+        self, task: Task, prior: Dynamics | None, robust: bool, given: Memory | None
+    ) -> None:
+        self.task, self._robust, self._given = task, robust, given
         self._data, self._sums = DataSet.of(task), LeastSquares(task)
         self._usual = task.delay if task.delay is not None else prior.delay if prior else 0
+        self._usual = given.delay if given else self._usual
+        self._memory = max(given.steps if given else 0, task.uses_rates)
         self._noise_expected = prior is not None and bool(prior.sensor_noise.any())
         self._delay = self._usual
         self._sensor: SensorNoise | None = None
@@ -42,6 +48,7 @@ class RunningRegression:
         self._reach: Array = np.zeros((0, len(task.states)))
         self._fit: SampleFit | None = None  # on which the structure was chosen
         self._episodes: list[Steps] = []
+        self._kept: list[Steps] = []  # the steps summed since the structure was chosen, in parts
         self._recent: Steps = np.zeros(0, dtype=np.intp)  # the last steps that were summed
         self._count = self._count_at_choice = 0
         self._chosen_after = self._summed = 0  # episodes
@@ -58,6 +65,13 @@ class RunningRegression:
         seen = self._reach if earlier is None else np.vstack([self._reach, earlier])
         return np.array([seen.min(axis=0), seen.max(axis=0)]) if len(seen) else None
 
+    def input_range(self) -> Array | None:
+        """(2, n_u): the lowest and the highest inputs, trim included. Only memory needs them."""
+        if not self.task.memory:
+            return None
+        sent = np.vstack([self._data.inputs, self.task.trim_input])
+        return np.array([np.fmin.reduce(sent), np.fmax.reduce(sent)])
+
     def add(self, episode: Episode) -> None:
         """Keep a copy of the episode, or raise `DataError` and keep nothing of it."""
         steps = self._data.append(episode, self._usual)
@@ -67,17 +81,28 @@ class RunningRegression:
             if self._count >= GROWTH * self._count_at_choice:
                 self._count_at_choice, self._chosen_after = self._count, len(self._episodes)
 
-    def _information(self) -> Information:
-        """Brings the structure and the sums up to date too."""
+    @property
+    def restructures(self) -> bool:
+        """Whether the last episode is one after which the structure is chosen anew."""
+        return self._chosen_after == len(self._episodes)
+
+    def _catch_up(self) -> None:
+        """Bring the structure and the sums up to date."""
         if self._summed < self._chosen_after:
             self._start_over(np.concatenate(self._episodes[: self._chosen_after]))
             self._summed = self._chosen_after
         for steps in self._episodes[self._summed :]:
+            kept = []
             for rows in self._rows(steps):
                 if surprises(self._fit, rows):
                     rows = self._data.rows(self._without_outliers(rows.steps), self._delay)
                 self._sum(rows)
+                kept.append(rows.steps)
+            self._kept.append(np.concatenate(kept))
             self._summed += 1
+
+    def _information(self) -> Information:
+        self._catch_up()
         found = self._sums.information()
         if not (self._scores and found.table.size):
             return found
@@ -89,20 +114,41 @@ class RunningRegression:
 
     def _start_over(self, steps: Steps) -> None:
         self.outliers, self._recent, self._reach = [], steps[:0], self._reach[:0]
-        self._delay, fit, _ = search_delay(self._data, steps, self._usual)
+        candidates = range(self._usual, self._usual + 1) if self._given else None
+        found = search_delay(self._data, steps, self._usual, candidates)
+        self._delay = found.steps
         steps = self._without_outliers(steps)
         if self.outliers:
-            self._delay, fit, _ = search_delay(self._data, steps, self._usual)
-        self._fit, self._sensor = fit, find_sensor_noise(fit, self._noise_expected) if fit else None
-        if self._sensor and self._sensor.noisy.any():
+            found = search_delay(self._data, steps, self._usual, candidates)
+        self._delay, self._fit, self._kept = found.steps, found.fit, [steps]
+        start = None if self.task.memory else self._choose_memory(steps, found)
+        fit, plain = self._fit, not self.task.memory  # a lifted model covers sensor noise itself
+        self._sensor = find_sensor_noise(fit, self._noise_expected) if fit and plain else None
+        if start is not None:
+            self._sums = Prewhitened(self.task, start)
+        elif self._sensor and self._sensor.noisy.any():
             self._sums = Instrumented(self.task, self._sensor, self._delay)
         else:
             self._sums = LeastSquares(self.task)
         for rows in self._rows(steps):
             self._sum(rows)
         counts = [BLOCKS, LONG_BLOCKS] if fit and fit.drifts() else [BLOCKS] if self._sensor else []
+        counts *= start is None
         sizes = sorted({min(max(len(steps) // count + 1, 10), CHUNK) for count in counts})
         self._scores = [block_scores(self._sums, self._rows(steps), size) for size in sizes]
+
+    def _choose_memory(self, steps: Steps, found: Delay) -> Array | None:
+        """Set the memory, and the delay that goes with it. Give any solution for coloured noise."""
+        memory = search_memory(self._data, steps, found, self._usual)
+        if not self._given:
+            self._memory = max(memory.steps if memory else 0, self.task.uses_rates)
+        if not (memory and found.fit):
+            return None
+        fit = SampleFit(self.task, self._data.rows(found.fit.rows.steps, memory.delay))
+        start = coloured_start(fit, found.fit)
+        if memory.steps or start is not None:
+            self._delay, self._fit = memory.delay, fit
+        return start
 
     def _without_outliers(self, steps: Steps) -> Steps:
         found = glitches(self._data, steps, self._recent, self._delay) if self._robust else []

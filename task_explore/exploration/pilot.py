@@ -11,6 +11,7 @@ from task_explore.exploration.explorers import Explorer, make_explorer
 from task_explore.exploration.objectives import Aim
 from task_explore.exploration.planner import Planner
 from task_explore.model import Model, pending_inputs
+from task_explore.models.memory import Past
 from task_explore.records import Array, is_number, random_stream
 from task_explore.safety.constraints import Constraints
 from task_explore.safety.exploring import EpisodeFilter
@@ -44,7 +45,8 @@ class Pilot:
 
     def begin(self, model: Model, history: ArrayLike | None = None) -> None:
         """Plan an episode on `model`. `history` holds the last inputs sent, oldest first."""
-        task, rng = self.task, random_stream(self.seed, "exploration", model.episodes)
+        model, rng = model.full, random_stream(self.seed, "exploration", model.episodes)
+        task, self._past = model.task, Past(model.task, model.delay)
         self.step, self.energy, self.recovery_energy, self.recovering = 0, 0.0, 0.0, False
         self._delay, self._unrecorded = model.delay, None
         self._planner = None
@@ -89,7 +91,7 @@ class Pilot:
         """The input for the finite state `x` (n_x,). It counts as sent."""
         task = self.task
         self._open_step()
-        x = np.array(x, dtype=np.float64)
+        x = self._past.lift(np.array(x, dtype=np.float64), self._sent)
         left = max(self._allowed - self._spent(), 0.0)
         wanted = self._planner.propose(x, self.step, left) if self._planner else self._scripted()
         u = self._affordable(task.trim_input + task.input_scale * wanted, left)
@@ -107,7 +109,10 @@ class Pilot:
         # Easing off as fast as the rate limits allow is no choice of exploration's.
         forced = np.array_equal(u, task.limit_input(task.trim_input, self._sent[-1]))
         forced &= self.energy + task.energy(u) > task.budget
-        self._commit(x, u, self.recovering or forced)
+        if x is None:
+            self._past.miss()
+        lifted = None if x is None else self._past.lift(x, self._sent)
+        self._commit(lifted, u, self.recovering or forced)
 
     def amend(self, u: Array) -> None:
         """Correct the last step to the input that was really applied."""
@@ -196,14 +201,14 @@ class Pilot:
 
 def limit_notes(model: Model, seed: int = 0) -> list[str]:
     """Why the state limits would hold the next episode back, from a rehearsal on `model`."""
-    task = model.task
+    task, n_x = model.full.task, len(model.task.measured)
     if not np.isfinite(task.state_bounds).any() or model.episodes < _GENTLE_EPISODES:
         return []
     pilot, x = Pilot(task, seed=seed), task.start_state
     pilot.begin(model)
     sent = [task.trim_input] * model.delay
     while pilot.step < task.horizon and is_number(x).all():
-        sent.append(pilot.act(x))
+        sent.append(pilot.act(x[:n_x]))
         with np.errstate(all="ignore"):
-            x = model.predict(x, sent[-1 - model.delay])
+            x = model.full.predict(x, sent[-1 - model.delay])
     return [note] if (note := pilot.hindrance) else []

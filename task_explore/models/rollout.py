@@ -72,4 +72,5 @@ def antithetic_noise(covariance: Array, rng: np.random.Generator, steps: int, pa
 def step_costs(task: Task, path: Trajectory, goal: Array | None = None) -> Array:
     """(steps, ...): the task's cost of each state with the input sent at it."""
     times = task.dt * np.arange(len(path.inputs)).reshape(-1, *[1] * (path.inputs.ndim - 2))
-    return task.step_cost(path.states[:-1], path.inputs, times, goal)
+    before = np.concatenate([path.states[:1], path.states[:-2]]) if task.uses_rates else None
+    return task.step_cost(path.states[:-1], path.inputs, times, goal, before)

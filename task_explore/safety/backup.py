@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from task_explore.control.lqr import regulator
-from task_explore.models.dynamics import Dynamics, linearise, predict
+from task_explore.control.lqr import closing, regulator
+from task_explore.models.dynamics import Dynamics, linearise, predict, with_delay
 from task_explore.records import Array
 from task_explore.safety.authority import significance
 from task_explore.safety.constraints import Constraints
@@ -41,16 +41,16 @@ def backup_gains(
     drift = following - home + slopes[:, :n_x] @ (home - start)
     rows = np.insert(slopes * sizes, n_x, drift, axis=1) / sizes[:n_x, None]
     transition = np.vstack([rows, np.eye(1, len(sizes) + 1, n_x)])
-    # Sensor noise passes for damping in a fit, so the design counts on none.
+    # Sensor noise passes for damping in a fit with no memory, so the design counts on none.
     own = task.learned_rows, task.learned_rows
-    transition[own] = np.maximum(transition[own], 1.0)
+    transition[own] = np.maximum(transition[own], -np.inf if task.memory else 1.0)
     for share in _EFFORTS[:: -1 if gently else 1]:
         weights = np.diag(np.where(np.arange(len(sizes)) < n_x, 1.0, share**-2))
         gain = regulator(transition, weights, np.zeros(len(sizes))).gain
-        free, feedback = rows[:, :n_x], rows[:, n_x + 1 :] @ gain[:, :n_x]
+        plant, feedback = np.delete(rows, n_x, axis=1), gain[:, :n_x]
         # This LQR ignores the delay. With it, and with more gain, the loop must not ring up.
-        delayed = _spectral_radius(free, _GAIN_MARGIN * feedback, dynamics.delay)
-        if delayed <= max(_spectral_radius(free, feedback, 0), 1) + 1e-4:
+        delayed = _spectral_radius(plant, _GAIN_MARGIN * feedback, dynamics.delay)
+        if delayed <= max(_spectral_radius(plant, feedback, 0), 1) + 1e-4:
             gain *= np.outer(sizes[n_x:], np.append(1 / sizes[:n_x], 1.0))
             gain[:, -1] -= gain[:, :-1] @ home
             yield gain
@@ -60,6 +60,8 @@ def _significant_slopes(task: Task, dynamics: Dynamics) -> Array:
     """The Jacobian (n_x, n_x + n_u) at the start, without effects whose sign is still in doubt."""
     point, rows = (task.start_state, task.trim_input), task.learned_rows
     slopes = linearise(task, dynamics.matrix, *point)
+    if task.memory:  # the weights of neighbouring lags mean something only together
+        return slopes
     features = np.nan_to_num(task.feature_map.jacobian(*point), posinf=0.0, neginf=0.0)
     errors = np.sqrt(np.einsum("jz,ijk,kz->iz", features, dynamics.covariance, features))
     needed = 1.0 if task.nominal else significance(dynamics.transitions - len(task.features))
@@ -68,10 +70,7 @@ def _significant_slopes(task: Task, dynamics: Dynamics) -> Array:
     return slopes
 
 
-def _spectral_radius(free: Array, feedback: Array, delay: int) -> float:
-    """Of x[t + 1] = free x[t] + feedback x[t - delay]."""
-    n = len(free)
-    companion = np.eye(n * (delay + 1), k=-n)
-    companion[:n, :n] = free
-    companion[:n, -n:] += feedback
-    return float(np.abs(np.linalg.eigvals(companion)).max())
+def _spectral_radius(plant: Array, feedback: Array, delay: int) -> float:
+    """Of x' = `plant` (x, u), where u = `feedback` x acts after the delay."""
+    law = np.pad(feedback, ((0, 0), (0, delay * len(feedback))))
+    return float(np.abs(np.linalg.eigvals(with_delay(plant, delay) @ closing(law))).max())

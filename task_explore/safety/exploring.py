@@ -8,6 +8,7 @@ import numpy as np
 
 from task_explore.errors import DataError
 from task_explore.estimation.estimator import Estimator
+from task_explore.estimation.memory import Memory
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array, Episode
 from task_explore.safety.authority import input_reach
@@ -114,7 +115,8 @@ class EpisodeFilter:
         """With no fallback, only a model can stop a drift: it is needed before the episode ends."""
         task, states, before = self._task, self._states[: step + 1], self._constraints
         episode = Episode(states[:-1], np.array(sent[-step:]), states[1:])
-        estimator = Estimator(task, "least_squares", prior=self._prior, robust=False)
+        given = Memory(0, self._filter.dynamics.delay) if task.memory else None
+        estimator = Estimator(task, "least_squares", prior=self._prior, robust=False, given=given)
         try:
             estimator.add(episode)
         except DataError:  # the features are undefined there; the episode's end will say so

@@ -96,6 +96,7 @@ def _rollouts(
     )
     advance = partial(next_state, task, draw(dynamics, rng, ROLLOUTS)[chosen])
     starts = start + spread * rng.uniform(-1, 1, (ROLLOUTS, len(start)))[chosen]
+    starts = task.at_rest(starts[:, : len(task.measured)])
     path = rollout(
         task,
         advance,

@@ -14,9 +14,13 @@ def check_task(task: TaskDefinition) -> None:
     if not task.learned_states:
         raise task.error("known", "lists every state, so nothing is left to learn: remove one")
     _check_limits(task)
-    _check_features(task)
-    {"lqr": check_lqr, "parametric": _check_policy}[task.design](task)
-    if task.robot is not None:
+    if not (task.memory or task.chosen_features):
+        _check_features(task)
+    if task.uses_rates and not task.max_memory:
+        raise task.error("memory", "is off, but rate(...) needs the step before: remove the key")
+    if not task.uses_rates:
+        {"lqr": check_lqr, "parametric": _check_policy}[task.design](task)
+    if task.robot is not None and not task.memory:
         try:
             task.robot.check_names(task.states, task.inputs)
         except ValueError as error:

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sympy import Expr, Symbol
 
 from task_explore.errors import TaskError, UsageError, not_one_of, shorten
@@ -24,14 +25,20 @@ class TaskDefinition:
 
     Inside, the *basis* is the features followed by the `known` next states, so that every next
     state is a row of one matrix times the basis. The *context* is the time, then the goal.
+
+    With `memory`, the task is *lifted*: its states are z = (x, then x and the acting input of each
+    earlier step, the latest first), and `known` shifts the past along.
     """
 
-    def __init__(self, source: str, origin: str, features: Sequence[str] | None = None) -> None:
-        self.source, self.origin = source, origin
+    def __init__(
+        self, source: str, origin: str, features: Sequence[str] | None = None, memory: int = 0
+    ) -> None:
+        self.source, self.origin, self.memory = source, origin, memory
         self.chosen_features = None if features is None else tuple(features)
         file = read_document(source, origin, TaskFile)
         self.name, self.dt, self.horizon, self.power = file.name, file.dt, file.horizon, file.power
         self.states, self.inputs = file.states, file.inputs
+        self.measured, self.max_memory = file.states, file.memory
         self.start, self.goal, self.define, self.cost = (
             file.start,
             file.goal,
@@ -51,7 +58,7 @@ class TaskDefinition:
         self.serve = file.serve or ("stationary" if on_hardware else "finite_horizon")
 
         self._make_arrays()
-        self._parse_expressions(file.features if features is None else features)
+        self._parse_expressions(file.features, features)
 
     def __repr__(self) -> str:
         return f"<Task {self.name!r} from {self.origin}>"
@@ -60,6 +67,11 @@ class TaskDefinition:
     def start_state(self) -> Array:
         """(n_x,). A copy: equal files share one task, and a caller may step this in place."""
         return self._start_state.copy()
+
+    def at_rest(self, x: Array, u: Array | None = None) -> Array:
+        """The state of a robot that has long been measured at `x` (..., n), under `u` or trim."""
+        u = np.broadcast_to(self.trim_input if u is None else u, (*x.shape[:-1], len(self.inputs)))
+        return np.concatenate([x, *[x, u] * self.memory], axis=-1)
 
     def error(self, key: str, reason: object) -> TaskError:
         """An error that names this file and `key`."""
@@ -81,11 +93,15 @@ class TaskDefinition:
         self.check_names("angles", self.angles, self.states)
         self.check_names("limits", self.limits, self.states + self.inputs)
         self.budget = self.power * self.horizon
-        self._start_state = self._vector("start", self.states, 0.0)
         self.start_parameters = np.array([given.start for given in self.parameters.values()])
         self.parameter_bounds = np.reshape([p.bounds for p in self.parameters.values()], (-1, 2)).T
         self.goal_values = self._vector("goal", list(self.goal), 0.0)
         self.trim_input = self._vector("trim", self.inputs, 0.0)
+        self._start_state = self.at_rest(self._vector("start", self.states, 0.0))
+        signals, steps = self.states + self.inputs, range(1, self.memory + 1)
+        self.states = self.states + [f"past({name}, {k})" for k in steps for name in signals]
+        past = self.states[len(self.measured) :]
+        self.known = self.known | dict(zip(past, signals + past, strict=False))
         self.input_scale = self._vector("scale", self.inputs, 1.0)
         self.max_change = self._vector("rate_limits", self.inputs, math.inf) * self.dt
         self.state_bounds, self.input_bounds = (
@@ -95,9 +111,9 @@ class TaskDefinition:
         searched = math.ceil(min(self.max_delay / self.dt - 1e-9, MAX_DELAY, self.horizon // 2))
         self.max_delay_steps = searched if self.delay is None else self.delay
 
-    def _parse_expressions(self, features: Sequence[str]) -> None:
+    def _parse_expressions(self, written: Sequence[str], chosen: Sequence[str] | None) -> None:
         groups = {
-            "states": self.states,
+            "states": self.measured,
             "inputs": self.inputs,
             "goal": list(self.goal),
             "policy.parameters": list(self.parameters),
@@ -119,20 +135,61 @@ class TaskDefinition:
         named = [name for names in groups.values() for name in names]
         self._symbols = dict(zip(named, (s for group in symbols for s in group), strict=True))
         self._symbols["t"] = self.context_symbols[0]
-        self._scope = Scope({"dt": number(self.dt)} | self._symbols)
+        self._scope = Scope({"dt": number(self.dt)} | self._symbols, self._add_past())
         for name, text in self.define.items():
             self._explained(f"define.{name}", self._scope.define, name, text)
 
         x, u, context = self.state_symbols, self.input_symbols, self.context_symbols
+        features = list(written if chosen is None else chosen)
         parsed = [self.expression(text, "features") for text in features]
         self._parse_known()
-        cost = self.expression(self.cost, "cost", x + context + u)
-        self.cost_formula = Formulas([cost], x, u, context)
-        self.timed_cost = context[0] in cost.free_symbols
-        self.fallback_law = self._input_law("fallback", self.fallback, x, context)
+        self.uses_rates = False
+        self._with_before: dict[str, Formulas] = {}
+        self.cost_formula = self._on_states("cost", {"cost": self.cost}, u, context)
+        self.timed_cost = bool(self.cost_formula.uses[0, len(x) + len(u)])
+        self.fallback_law = self._input_law("fallback", self.fallback, context)
         law = self.policy.inputs if self.parameters else {}
-        self.policy_law = self._input_law("policy.inputs", law, x, context, self.parameter_symbols)
+        self.policy_law = self._input_law("policy.inputs", law, context, self.parameter_symbols)
         self._set_features(features, parsed)
+        if self.memory and chosen is None:
+            rates = [f"rate({name})" for name in self.remembered.names]
+            rates += [f"past({rate}, {k})" for k in range(1, self.memory) for rate in rates]
+            self._scope.finish()
+            parsed += [self.expression(text, "features") for text in rates]
+            self._set_features(features + rates, parsed)
+
+    def _add_past(self) -> dict[Expr, Expr]:
+        """Make the symbols of the past, and give each variable's symbol of one step before."""
+        now = self.state_symbols + self.input_symbols
+        n_x, count = len(self.measured), len(self.states) - len(self.measured)
+        past = [Symbol(f"x{n_x + index}") for index in range(count or n_x)]
+        self._before = past[:n_x]
+        self.state_symbols = self.state_symbols + past[:count]
+        names = self.states[n_x:] or [f"rate({name})" for name in self.measured]
+        self._past_names = dict(zip(past, names, strict=True))
+        return dict(zip(now + past, past, strict=False))
+
+    @cached_property
+    def remembered(self) -> FeatureMap:
+        """The signals whose earlier changes a lifted task has as features.
+
+        They are the features and the learned states. Constants and local features say nothing of
+        a hidden state, and the past of a known state follows from that of the others.
+        """
+        phi, n_x = self.feature_map, len(self.measured)
+        own = np.isin(np.arange(len(phi.variables)), self.learned_rows)
+        own[len(self.states) :] = True
+        telling = (phi.uses[:, own].any(axis=1) | ~phi.affine) & (phi.local_peaks == 0)
+        telling &= ~phi.uses[:, n_x : len(self.states)].any(axis=1)
+        signals = {phi.expressions[j]: phi.names[j] for j in np.flatnonzero(telling)}
+        for row in self.learned_rows:
+            if phi.coefficients(self.state_symbols[row]) is None:
+                signals[self.state_symbols[row]] = self.states[row]
+        return self._feature_map(list(signals.values()), list(signals))
+
+    def _feature_map(self, names: Sequence[str], expressions: Sequence[Expr]) -> FeatureMap:
+        centre = np.concatenate([self._start_state, self.trim_input])
+        return FeatureMap(names, expressions, self.state_symbols, self.input_symbols, centre)
 
     def _parse_known(self) -> None:
         self.known_states = [name for name in self.states if name in self.known]
@@ -143,9 +200,7 @@ class TaskDefinition:
         self.known_next = Formulas(known, self.state_symbols, self.input_symbols)
 
     def _set_features(self, names: Sequence[str], expressions: Sequence[Expr]) -> None:
-        centre = np.concatenate([self._start_state, self.trim_input])
-        feature_map = FeatureMap(names, expressions, self.state_symbols, self.input_symbols, centre)
-        self.feature_map = self.phi = feature_map
+        self.feature_map = self.phi = feature_map = self._feature_map(names, expressions)
         self.features = self.feature_names = feature_map.names
         self.basis = feature_map + self.known_next
         learned = [self.state_symbols[row] for row in self.learned_rows]
@@ -161,12 +216,20 @@ class TaskDefinition:
 
     def _input_law(self, key: str, law: dict[str, str], *groups: list[Symbol]) -> Formulas:
         self.check_names(key, law, self.inputs)
-        allowed = [symbol for group in groups for symbol in group]
-        expressions = [
-            self.expression(law[name], f"{key}.{name}", allowed) if name in law else number(trim)
-            for name, trim in zip(self.inputs, self.trim_input, strict=True)
-        ]
-        return Formulas(expressions, *groups)
+        trims = zip(self.inputs, self.trim_input.tolist(), strict=True)
+        texts = {f"{key}.{name}": law.get(name, repr(trim)) for name, trim in trims}
+        return self._on_states(key, texts, *groups)
+
+    def _on_states(self, key: str, texts: dict[str, str], *others: list[Symbol]) -> Formulas:
+        """Expressions that may use `rate`. Where the state has no past, they are those at rest."""
+        x, before = self.state_symbols, self._before
+        allowed = [*x, *before, *(symbol for group in others for symbol in group)]
+        parsed = [self.expression(text, where, allowed) for where, text in texts.items()]
+        if self.memory or not any(part.has(*before) for part in parsed):
+            return Formulas(parsed, x, *others)
+        self.uses_rates, self._with_before[key] = True, Formulas(parsed, x, *others, before)
+        at_rest = dict(zip(before, x, strict=True))
+        return Formulas([part.xreplace(at_rest) for part in parsed], x, *others)
 
     def _explained(self, key: str, function: Callable[..., Any], *arguments: str) -> Any:
         try:
@@ -179,20 +242,49 @@ class TaskDefinition:
         allowed = self.state_symbols + self.input_symbols if allowed is None else allowed
         parsed = self._explained(key, self._scope.parse, text)
         if stray := parsed.free_symbols.difference(allowed):
-            name = next(name for name, symbol in self._symbols.items() if symbol in stray)
+            names = {symbol: name for name, symbol in self._symbols.items()} | self._past_names
+            name = next(name for symbol, name in names.items() if symbol in stray)
             usable = [name for name, symbol in self._symbols.items() if symbol in allowed]
             raise self.error(
                 key, f"cannot use '{name}' here: use {shorten(', '.join(usable), 300)}"
             )
         return parsed
 
-    def step_cost(self, x: ArrayLike, u: ArrayLike, t: ArrayLike = 0.0, goal: Goal = None) -> Array:
-        """The cost of each state and input, at `t` seconds."""
-        return self.cost_formula(x, u, self.context(t, goal))[..., 0]
+    @cached_property
+    def feature_lags(self) -> NDArray[np.intp]:
+        """(n_phi,): how many steps into the past each feature reaches."""
+        n_x, n_u = len(self.measured), len(self.inputs)
+        lags = np.repeat([*range(self.memory + 1), 0], [n_x, *[n_x + n_u] * self.memory, n_u])
+        return (self.feature_map.uses * lags).max(axis=1)
 
-    def fallback_input(self, x: ArrayLike, t: ArrayLike = 0.0, goal: Goal = None) -> Array:
-        """The user's recovery controller, before limits; trim for inputs that it leaves out."""
-        return self.fallback_law(x, self.context(t, goal))
+    def input_columns(self, index: int) -> list[int]:
+        """The places in (state, input) of one input: as it acts now, then as it did before."""
+        n_x, n_z = len(self.measured), len(self.states)
+        return [n_z + index, *range(2 * n_x + index, n_z, n_x + len(self.inputs))]
+
+    def step_cost(
+        self,
+        x: ArrayLike,
+        u: ArrayLike,
+        t: ArrayLike = 0.0,
+        goal: Goal = None,
+        before: ArrayLike | None = None,
+    ) -> Array:
+        """The cost of each state and input, at `t` seconds. `rate` needs the state `before`."""
+        if before is None or "cost" not in self._with_before:
+            return self.cost_formula(x, u, self.context(t, goal))[..., 0]
+        return self._with_before["cost"](x, u, self.context(t, goal), before)[..., 0]
+
+    def fallback_input(
+        self, x: ArrayLike, t: ArrayLike = 0.0, goal: Goal = None, before: ArrayLike | None = None
+    ) -> Array:
+        """The user's recovery controller, before limits; trim for inputs that it leaves out.
+
+        `rate` needs the state one step `before`, and is 0 without it.
+        """
+        if before is None or "fallback" not in self._with_before:
+            return self.fallback_law(x, self.context(t, goal))
+        return self._with_before["fallback"](x, self.context(t, goal), before)
 
     def context(self, t: ArrayLike = 0.0, goal: Goal = None) -> Array:
         """(..., 1 + n_goal): the time, then the goal. A mapping changes only what it names."""

@@ -141,10 +141,16 @@ class Scope:
     """The names that expressions may use, and what each stands for.
 
     Given plain names, it makes a symbol for each, found in `symbols`. No symbol carries a
-    user's text, so none can reach generated code.
+    user's text, so none can reach generated code. `earlier` gives each variable's symbol of one
+    step before, for `past(e, steps)` and `rate(e)`, which is `(e - past(e, 1)) / dt`.
     """
 
-    def __init__(self, names: Mapping[str, Expr] | Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        names: Mapping[str, Expr] | Iterable[str] = (),
+        earlier: Mapping[Expr, Expr] | None = None,
+    ) -> None:
+        self._earlier = earlier or {}
         if not isinstance(names, Mapping):
             names = {name: sympy.Symbol(f"s{index}") for index, name in enumerate(names)}
         self.symbols: dict[str, Expr] = dict(names)
@@ -219,6 +225,11 @@ class Scope:
                 return self._sum(node, depth)
             case ast.BinOp(op=ast.Mult() | ast.Div() | ast.Pow(), left=left, right=right):
                 return _product(node, self._build(left, depth + 1), self._build(right, depth + 1))
+            case ast.Call(ast.Name("rate"), [inner], []) if self._earlier:
+                now = self._build(inner, depth + 1)
+                return (now - self._past(node, now, 1)) * (1 / self.symbols["dt"])
+            case ast.Call(ast.Name("past"), [inner, ast.Constant(int(steps))], []) if self._earlier:
+                return self._past(node, self._build(inner, depth + 1), steps)
             case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
                 return _call(node, name, [self._build(part, depth + 1) for part in arguments])
             case ast.BinOp(op=ast.BitXor()):
@@ -229,6 +240,16 @@ class Scope:
             f"uses '{shorten(ast.unparse(node))}': only numbers, names, + - * / ** and the "
             f"functions {', '.join(_FUNCTIONS)} are allowed"
         )
+
+    def _past(self, node: ast.expr, expression: Expr, steps: int) -> Expr:
+        for _ in range(steps):
+            if not expression.free_symbols or expression.free_symbols - self._earlier.keys():
+                raise ExpressionError(
+                    f"'{shorten(ast.unparse(node))}' needs a past that is not kept: write "
+                    "rate(name) of a state"
+                )
+            expression = expression.xreplace(self._earlier)
+        return expression
 
     def _name(self, name: str, depth: int) -> Expr:
         name = self._spellings.get(name, name)

@@ -19,7 +19,11 @@ def true_matrix(task: TaskDefinition, next_states: Formulas) -> Array | None:
 
 
 def stated_matrices(task: TaskDefinition) -> tuple[Array, Array]:
-    """The nominal A and the known entries of A, each NaN where the file is silent."""
+    """The nominal A and the known entries of A, each NaN where the file is silent.
+
+    A hidden state rescales the entries, so a lifted task keeps only the known ones that state
+    no effect.
+    """
     nominal, known = np.full((2, *task.identity.shape), np.nan)
     stated = task.nominal.dynamics if task.nominal else {}
     task.check_names("nominal.dynamics", stated, task.learned_states)
@@ -44,4 +48,6 @@ def stated_matrices(task: TaskDefinition) -> tuple[Array, Array]:
             if feature not in task.phi.expressions:
                 raise task.error(key, f"the feature {not_one_of(name, task.features)}")
             known[task.learned_states.index(state), task.phi.expressions.index(feature)] = value
+    if task.memory:
+        known[known != task.identity] = np.nan
     return nominal, known

@@ -13,7 +13,7 @@ from task_explore.task.section import Section, check_format
 
 FORMAT_VERSION = 1
 MAX_STATES, MAX_INPUTS, MAX_FEATURES, MAX_PARAMETERS = 64, 32, 256, 256
-MAX_HORIZON, MAX_DELAY = 5_000, 200
+MAX_HORIZON, MAX_DELAY, MAX_MEMORY = 5_000, 200, 12
 
 # An unbounded parameter is searched within this many times max(|start|, 1) of its start.
 SEARCH_RADIUS = 10.0
@@ -21,6 +21,11 @@ SEARCH_RADIUS = 10.0
 
 def _choice(given: Any) -> Any:
     return given.lower().replace("-", "_") if isinstance(given, str) else given
+
+
+def _steps(given: Any) -> Any:
+    words = {"auto": MAX_MEMORY, "on": MAX_MEMORY, "true": MAX_MEMORY, "off": 0, "false": 0}
+    return words.get(str(given).lower(), given)
 
 
 def _interval(given: Any) -> Any:
@@ -109,6 +114,7 @@ class TaskFile(Section):
     angles: list[str] = Field(default_factory=list)
     delay: int | None = Field(None, ge=0, le=MAX_DELAY)
     max_delay: Number = Field(0.3, ge=0)
+    memory: Annotated[int, BeforeValidator(_steps)] = Field(MAX_MEMORY, ge=0, le=MAX_MEMORY)
     robot: RobotSpec | None = None
     log: LogSpec | None = None
 

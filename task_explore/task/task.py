@@ -21,18 +21,30 @@ BUILTIN_FOLDER = Path(__file__).parent / "builtin"
 class Task(TaskDefinition):
     """The task that the text `source` describes; `origin` names it in messages."""
 
-    def __init__(self, source: str, origin: str, features: Sequence[str] | None = None) -> None:
-        super().__init__(source, origin, features)
+    def __init__(
+        self, source: str, origin: str, features: Sequence[str] | None = None, memory: int = 0
+    ) -> None:
+        super().__init__(source, origin, features, memory)
         checks.check_task(self)
         self.nominal_matrix, self.known_matrix = knowledge.stated_matrices(self)
         self._scope.finish()
+        if self.uses_rates:
+            self.lifted(1)  # only there can the cost and the policy be checked
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return parse_task, (self.source, self.origin, self.chosen_features)
+        return parse_task, (self.source, self.origin, self.chosen_features, self.memory)
 
     def with_features(self, features: Sequence[str]) -> "Task":
         """The same problem, learned in other features than its file's. A model stores them."""
-        return parse_task(self.source, self.origin, tuple(features))
+        return parse_task(self.source, self.origin, tuple(features), self.memory)
+
+    def lifted(self, memory: int) -> "Task":
+        """The file's problem on a state that includes so many earlier steps."""
+        return parse_task(self.source, self.origin, None, memory)
+
+    def shaped_like(self, other: "Task") -> "Task":
+        """This file's problem, with the memory and any chosen features of `other`."""
+        return parse_task(self.source, self.origin, other.chosen_features, other.memory)
 
     def with_dynamics(self, next_states: Formulas) -> "Task":
         """For scoring: the problem with every next state as a feature, so that A = I is true."""
@@ -52,10 +64,14 @@ def builtin_tasks() -> list[str]:
     return sorted(path.stem for path in BUILTIN_FOLDER.glob("*.yaml"))
 
 
-@lru_cache(maxsize=32)
-def parse_task(text: str, origin: str = "task", features: tuple[str, ...] | None = None) -> Task:
-    """The task that `text` describes; `origin` names it in messages."""
-    return Task(text, str(origin), features)
+def parse_task(
+    text: str, origin: str = "task", features: tuple[str, ...] | None = None, memory: int = 0
+) -> Task:
+    """The task that `text` describes; `origin` names it in messages. Equal ones are shared."""
+    return _parsed(text, str(origin), features, memory)
+
+
+_parsed = lru_cache(maxsize=64)(Task)
 
 
 def load_task(task: str | Path) -> Task:
