@@ -63,7 +63,9 @@ class Plant(NamedTuple):
         value = solve_discrete_are(self.a, self.b[:, None], q, [[r]])
         gain = -self.b @ value @ self.a / (r + self.b @ value @ self.b)
         limit = parse_task(self.task).limit_input
-        return self.episode(lambda s, _: limit(s @ gain[:, None]), SCORED, np.random.default_rng(seed))
+        return self.episode(
+            lambda s, _: limit(s @ gain[:, None]), SCORED, np.random.default_rng(seed)
+        )
 
 
 def _lagging(lag: float) -> Plant:
@@ -155,4 +157,6 @@ def main(quick: bool = False) -> None:
     seeds = range(FIRST_SEED, FIRST_SEED + (10 if quick else 200))
     scores, delays = zip(*map(closed_loop_scores, seeds), strict=True)
     covered = ", ".join(f"{share:.0%}" for share in np.mean(np.abs(scores) < 1.645, axis=0))
-    print(f"closed loops: 90% intervals cover p, v, force, 1 in {covered}; {np.count_nonzero(delays)} false delays")
+    print(
+        f"closed loops: 90% intervals cover p, v, force, 1 in {covered}; {np.count_nonzero(delays)} false delays"
+    )

@@ -120,15 +120,18 @@ class Analyst:
             self._checkpoints[0] = self.estimator.full.fit()
 
     @one_thread()
-    def add(self, episode: Episode) -> None:
-        """Learn from an episode, or raise `DataError` and stay as before."""
+    def add(self, episode: Episode, counted: bool = True) -> None:
+        """Learn from an episode, or raise `DataError` and stay as before.
+
+        One that was not exploration, such as a trial of the policy, is not `counted`.
+        """
         self.estimator.add(episode)
-        self.episodes += 1
+        self.episodes += counted
         self._latest = {}
         changed = self.estimator.restructures and self.estimator.full.task is not self._checked
         if changed:
             self._checked, self._checkpoints = self.estimator.full.task, {}
-        if changed or self.episodes.bit_count() == 1:
+        if changed or (counted and self.episodes.bit_count() == 1):
             self._checkpoints[self.episodes] = self.estimator.full.fit()
             self._checkpoints = dict(list(self._checkpoints.items())[-self._averaged :])
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from task_explore.acceptance import Acceptance, FlightLaw, Trial
 from task_explore.analyst import Analyst
 from task_explore.control.policy import Policy, checked_history
 from task_explore.errors import DataError, UsageError
@@ -36,6 +37,8 @@ class Learner:
             prior = load_model(prior)
         self._pilot = Pilot(self.task, explorer, checked_seed(seed))
         self.analyst = Analyst(self.task, estimator, seed, prior)
+        self.acceptance = Acceptance(self.analyst)
+        self._flight: FlightLaw | None = None
         self._unknown = np.full(len(self.task.states), np.nan)
         self._unplanned = True
         self._start_episode(None)
@@ -44,6 +47,19 @@ class Learner:
     def episodes(self) -> int:
         """How many have been learned from."""
         return self.analyst.episodes
+
+    @property
+    def trials(self) -> list[Trial]:
+        """What the robot has made of the policies so far, oldest first."""
+        return self.acceptance.trials
+
+    def begin_trial(self) -> bool:
+        """Make the next episode one of the policy's trial. False once no more of them is due."""
+        if self._rows:
+            raise UsageError("an episode is in progress: call end_episode first")
+        law = self.acceptance.due
+        self._flight = FlightLaw(self.acceptance, law) if law else None
+        return law is not None
 
     @property
     def pilot(self) -> Pilot:
@@ -59,7 +75,12 @@ class Learner:
 
     def act(self, x: ArrayLike) -> Array:
         """The input to send at state `x`, inside the budget and the limits."""
-        u = self.pilot.act(checked_vectors(x, self.task.states, "the state"))
+        x = checked_vectors(x, self.task.states, "the state")
+        if self._flight:
+            sent = np.vstack([self._history, *(row[1] for row in self._rows)])
+            u = self._flight(x, len(self._rows), sent)
+        else:
+            u = self.pilot.act(x)
         self._rows.append((self._unknown, u.copy(), self._unknown))
         self._awaiting = True
         return u
@@ -82,9 +103,9 @@ class Learner:
 
     def _record(self, row: tuple[Array, Array, Array], x: Array | None) -> None:
         if self._awaiting:
-            if self._rows.pop()[1].tobytes() != row[1].tobytes():
+            if self._rows.pop()[1].tobytes() != row[1].tobytes() and not self._flight:
                 self.pilot.amend(row[1])
-        elif self.pilot.step < self.task.horizon:
+        elif not self._flight and self.pilot.step < self.task.horizon:
             self.pilot.coast(row[1], x)
         self._rows.append(row)
         self._awaiting = False
@@ -109,8 +130,12 @@ class Learner:
         try:
             if not self._reported:
                 raise UsageError("no step was observed: call observe(x, u, x_next) after each act")
-            self.analyst.add(episode)
+            if self._flight:
+                self.acceptance.add(episode, len(self._rows), self._flight.ending)
+            else:
+                self.analyst.add(episode)
         finally:
+            self._flight = None
             self._start_episode(sent)
         return episode
 
@@ -123,7 +148,7 @@ class Learner:
         if self._pilot.remembers:
             self._plan()
         self.analyst.add(Episode(*episode))
-        self._unplanned = True
+        self._unplanned, self._flight = True, None
 
     def _start_episode(self, history: Array | None) -> None:
         self._history = checked_history(self.task, history)
@@ -133,7 +158,7 @@ class Learner:
 
     def model(self, final: bool = True) -> Model:
         """The model for the episodes ended so far. `final=False` may reuse an older Hessian."""
-        return self.analyst.model(final)
+        return self.acceptance.model(final)
 
     def policy(self) -> Policy:
         """policy(x, step=None, goal=None) -> u, the best one for `model()`."""

@@ -18,7 +18,6 @@ from task_explore.task.task import Task
 
 LENGTHS = (1, 2, 3, 5, 8, 12)  # earlier steps; each length is a task with its own kernels
 FADING = 0.8  # of the prior's standard deviation, a step
-ENOUGH = 3.0  # log Bayes factor: a shorter memory that comes this near to the best is taken
 MOST_FEATURES, MOST_STATES, MOST_ENTRIES = 128, 96, 600  # of a lifted task
 _SIZES = np.r_[0.0, 3.0 ** np.arange(2, 34)]  # of the prior's variance, over that of the noise
 _SCOUTING, _MOST_ROWS, _ROWS_A_FEATURE = 3, 3000, 4
@@ -98,7 +97,8 @@ def search_memory(data: DataSet, steps: Steps, found: Delay, usual: int) -> Memo
         return None
     delay = max(sorted(delays), key=lambda d: score(short, d, short) + DECISIVE * (d == usual))
     scores = np.array([score(length, delay, lengths[-1]) for length in lengths])
-    length = min(lengths[np.argmax(scores >= scores.max() - ENOUGH)], task.max_memory)
+    slack = max(DECISIVE, CLEARLY * factor(delay, lengths[-1])[1] / 2) / 2
+    length = min(lengths[np.argmax(scores >= scores.max() - slack)], task.max_memory)
 
     count, gain = factor(delay, length)[1], score(length, delay, length) - score(0, plain, length)
     gain -= fit.sensor_gain[task.learned_rows].sum() * count / len(fit.rows.steps)

@@ -21,8 +21,8 @@ def changed_keys(before: Task, after: Task) -> list[str]:
     """The top-level keys whose values differ. Comments and layout do not count."""
     old, new = (read_document(task.source, task.origin, TaskFile) for task in (before, after))
     old, new = (
-        old.model_copy(update={"serve": before.serve}),
-        new.model_copy(update={"serve": after.serve}),
+        old.model_copy(update={"serve": before.serve, "policy": before.policy}),
+        new.model_copy(update={"serve": after.serve, "policy": after.policy}),
     )
     return [key for key, value in new if value != getattr(old, key)]
 

@@ -6,7 +6,7 @@ import sympy
 from task_explore.errors import shorten
 from task_explore.records import Array, is_number
 from task_explore.task.definition import TaskDefinition
-from task_explore.task.quadratic import check_lqr
+from task_explore.task.designs import named_design
 
 
 def check_task(task: TaskDefinition) -> None:
@@ -18,8 +18,12 @@ def check_task(task: TaskDefinition) -> None:
         _check_features(task)
     if task.uses_rates and not task.max_memory:
         raise task.error("memory", "is off, but rate(...) needs the step before: remove the key")
-    if not task.uses_rates:
-        {"lqr": check_lqr, "parametric": _check_policy}[task.design](task)
+    if task.uses_rates:
+        pass  # the cost and the policy are whole only in the lifted task, which is checked too
+    elif task.parameters:
+        _check_policy(task)
+    else:
+        task.design = task.policy = named_design(task, task.policy)
     if task.robot is not None and not task.memory:
         try:
             task.robot.check_names(task.states, task.inputs)
@@ -32,12 +36,16 @@ def _check_limits(task: TaskDefinition) -> None:
         if not low < high:
             raise task.error(f"limits.{name}", "must be [lowest, highest], in that order")
         key = "start" if name in task.states else "trim"
-        value = getattr(task, key).get(name, 0.0)
-        if not low <= value <= high:
-            raise task.error(
-                f"{key}.{name}",
-                f"{value:g} is outside its limits [{low:g}, {high:g}]: set it inside",
-            )
+        middle = getattr(task, key).get(name, 0.0)
+        half = (
+            task.start_spread[task.states.index(name)].sum() * (1 - 1e-12) if key == "start" else 0
+        )
+        for value in (middle - half, middle + half):
+            if not low <= value <= high:
+                raise task.error(
+                    f"{key}.{name}",
+                    f"{value:g} is outside its limits [{low:g}, {high:g}]: set it inside",
+                )
 
 
 def _check_policy(task: TaskDefinition) -> None:

@@ -39,11 +39,11 @@ class TaskDefinition:
         self.name, self.dt, self.horizon, self.power = file.name, file.dt, file.horizon, file.power
         self.states, self.inputs = file.states, file.inputs
         self.measured, self.max_memory = file.states, file.memory
-        self.start, self.goal, self.define, self.cost = (
-            file.start,
-            file.goal,
-            file.define,
-            file.cost,
+        self.define, self.cost = file.define, file.cost
+        self._spans: dict[str, Any] = {"start": file.start, "goal": file.goal}
+        self.start, self.goal = (  # the middle of any range
+            {name: (low + high) / 2 for name, (low, high) in spans.items()}
+            for spans in self._spans.values()
         )
         self.known, self.known_entries, self.nominal = file.known, file.known_entries, file.nominal
         self.limits = {name: list(bounds) for name, bounds in file.limits.items()}
@@ -51,9 +51,9 @@ class TaskDefinition:
         self.trim, self.scale = file.trim, file.scale
         self.delay, self.max_delay = file.delay, file.max_delay
         self.robot, self.log = file.robot, file.log
-        self.policy: Any = file.policy or "lqr"
-        self.design = "parametric" if file.policy else "lqr"  # the controller design's name
-        self.parameters = file.policy.parameters if file.policy else {}
+        self.policy: Any = file.policy  # the user's own law, or once checked the design's name
+        self.design = "parametric"  # the controller design's name, once checked
+        self.parameters = getattr(file.policy, "parameters", {})
         on_hardware = file.robot is not None and file.robot.safe_command is not None
         self.serve = file.serve or ("stationary" if on_hardware else "finite_horizon")
 
@@ -88,6 +88,11 @@ class TaskDefinition:
         self.check_names(key, given, names)
         return np.array([given.get(name, default) for name in names], dtype=np.float64)
 
+    def _spread(self, key: str, names: list[str]) -> Array:
+        """(len(names), n_ranges): a draw is the middle, plus this times uniform ones in [-1, 1]."""
+        half = np.array([np.ptp(self._spans[key].get(name, 0.0)) / 2 for name in names])
+        return np.diag(half)[:, half > 0]
+
     def _make_arrays(self) -> None:
         self.check_names("known", self.known, self.states)
         self.check_names("angles", self.angles, self.states)
@@ -96,10 +101,14 @@ class TaskDefinition:
         self.start_parameters = np.array([given.start for given in self.parameters.values()])
         self.parameter_bounds = np.reshape([p.bounds for p in self.parameters.values()], (-1, 2)).T
         self.goal_values = self._vector("goal", list(self.goal), 0.0)
+        spread = self._spread("start", self.states)
+        self.start_spread = self.at_rest(spread.T, np.zeros(len(self.inputs))).T
+        self.goal_spread = self._spread("goal", list(self.goal))
         self.trim_input = self._vector("trim", self.inputs, 0.0)
         self._start_state = self.at_rest(self._vector("start", self.states, 0.0))
         signals, steps = self.states + self.inputs, range(1, self.memory + 1)
         self.states = self.states + [f"past({name}, {k})" for k in steps for name in signals]
+        self.angles = self.angles + [f"past({name}, {k})" for k in steps for name in self.angles]
         past = self.states[len(self.measured) :]
         self.known = self.known | dict(zip(past, signals + past, strict=False))
         self.input_scale = self._vector("scale", self.inputs, 1.0)

@@ -3,7 +3,14 @@
 import math
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 
 from task_explore.errors import printable, shorten
 from task_explore.task.log import LogSpec
@@ -32,6 +39,16 @@ def _interval(given: Any) -> Any:
     if not isinstance(given, list) or len(given) != 2:
         raise ValueError(f"must be [lowest, highest], with decimal points, not {shorten(given)}")
     return [-math.inf if given[0] is None else given[0], math.inf if given[1] is None else given[1]]
+
+
+def _span(given: Any, number: Any) -> tuple[float, float]:
+    ends = given if isinstance(given, list) else [given, given]
+    if len(ends) != 2 or number(ends[0]) > number(ends[1]):
+        raise ValueError(f"must be a number or [lowest, highest], not {shorten(given)}")
+    return number(ends[0]), number(ends[1])
+
+
+Span = Annotated[Number, WrapValidator(_span)]  # a number or a range; read as (lowest, highest)
 
 
 class Parameter(Section):
@@ -81,7 +98,7 @@ class Nominal(Section):
 
 
 class TaskFile(Section):
-    """A task file as written. `policy` is None for `lqr`."""
+    """A task file as written. `policy` may also be the name of a design."""
 
     format: int = FORMAT_VERSION
     name: Annotated[str, Field(max_length=200), AfterValidator(printable)] = "task"
@@ -89,8 +106,8 @@ class TaskFile(Section):
     horizon: int = Field(ge=2, le=MAX_HORIZON)
     states: list[str] = Field(min_length=1, max_length=MAX_STATES)
     inputs: list[str] = Field(min_length=1, max_length=MAX_INPUTS)
-    start: dict[str, Number] = Field(default_factory=dict)
-    goal: dict[str, Number] = Field(default_factory=dict, max_length=MAX_PARAMETERS)
+    start: dict[str, Span] = Field(default_factory=dict)
+    goal: dict[str, Span] = Field(default_factory=dict, max_length=MAX_PARAMETERS)
     define: dict[str, str] = Field(default_factory=dict, max_length=1_000)
     features: Annotated[list[str], BeforeValidator(rejoin)] = Field(
         min_length=1, max_length=MAX_FEATURES
@@ -124,9 +141,11 @@ class TaskFile(Section):
         check_format(given, "task", FORMAT_VERSION)
         return handler(given)
 
-    @field_validator("policy", mode="before")
+    @field_validator("policy", mode="wrap")
     @classmethod
-    def _lqr(cls, given: Any) -> Any:
-        if isinstance(given, str) and given.lower() != "lqr":
-            raise ValueError(f"must be lqr, or `parameters` and `inputs`, not '{shorten(given)}'")
-        return None if isinstance(given, str) else given
+    def _named(cls, given: Any, handler: Any) -> Any:
+        if isinstance(given, str) and given.lower() not in ("lqr", "mpc"):
+            raise ValueError(
+                f"must be lqr, mpc, or `parameters` and `inputs`, not '{shorten(given)}'"
+            )
+        return given.lower() if isinstance(given, str) else handler(given)

@@ -29,7 +29,7 @@ class Task(TaskDefinition):
         self.nominal_matrix, self.known_matrix = knowledge.stated_matrices(self)
         self._scope.finish()
         if self.uses_rates:
-            self.lifted(1)  # only there can the cost and the policy be checked
+            self.design, self.policy = self.lifted(1).design, self.lifted(1).policy
 
     def __reduce__(self) -> tuple[Any, ...]:
         return parse_task, (self.source, self.origin, self.chosen_features, self.memory)
