@@ -73,7 +73,7 @@ def across_runs(name: str, pattern: str) -> None:
                 rival = sindy(task, dynamics, *settings)
                 errors[label] = validated(DataSet.of(task, other.episodes), rival).model
         print(
-            f"{task.name}: fitted on {fitted.name}, {result.verdict.level}, delay {dynamics.delay}"
+            f"{task.name}: fitted on {fitted.name}, {result.model.verdict}, delay {dynamics.delay}"
         )
         for each in result.responses:
             print(f"  {each.state}: steady gain {each.gain:.3f}, lag {each.lag:.3f} s")

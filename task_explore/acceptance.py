@@ -7,7 +7,6 @@ the fallback incurred. `Learner`, `run` and the estimator node all go by `Accept
 import math
 import zlib
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from task_explore.analyst import Analyst
 from task_explore.errors import DataError
+from task_explore.estimation.verdict import Doubt
 from task_explore.model import Model
 from task_explore.models.dynamics import draw, next_state
 from task_explore.models.rollout import antithetic_noise, rollout
@@ -287,5 +287,4 @@ def _lowered(model: Model, trial: Trial, unfit: bool) -> Model:
         f"The policy failed its latest trial on the robot: {trial.shortfall}. {sequel}: check "
         "`features`, and explore for longer."
     )
-    verdict = "uninformative" if unfit or model.verdict == "uninformative" else "doubtful"
-    return replace(model, judged=verdict, notes=[note, *model.notes])
+    return model.with_doubts(Doubt("uninformative" if unfit else "doubtful", note))

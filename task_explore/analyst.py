@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from task_explore.control.design import controller_design
-from task_explore.errors import shorten
 from task_explore.estimation.estimator import Estimator
+from task_explore.estimation.verdict import Doubt
 from task_explore.exploration.pilot import limit_notes
+from task_explore.judging.judge import judge
 from task_explore.model import Model, check_same_system, design_value, planning_gram
 from task_explore.models.dynamics import Dynamics
 from task_explore.models.memory import embedded, feature_places
@@ -39,8 +40,7 @@ def assess(
     parameters = design.optimise(dynamics, rng, effort)
     root = design.hessian_root(dynamics, parameters, rng, effort)
     unstable = design.runaway_state(dynamics, parameters, rng)
-    model = Model(task, dynamics, episodes, parameters, root, unstable is None, [])
-    return replace(model, notes=_notes(model, unstable))
+    return Model(task, dynamics, episodes, parameters, root, unstable is None, [])
 
 
 def with_memory(task: Task, dynamics: Dynamics, full: Model) -> Model:
@@ -61,32 +61,13 @@ def redesigned(model: Model, task: Task, design: bool = True) -> Model:
     full = replace(model.full, task=task.shaped_like(model.full.task))
     if design:
         new = assess(full.task, full.dynamics, 0, full.episodes)
-        full = replace(new, reach=full.reach, input_reach=full.input_reach, judged=full.judged)
+        full = replace(new, reach=full.reach, input_reach=full.input_reach, notes=model.notes)
+        full = replace(full, judgement=model.judgement and model.judgement.for_another_policy())
+    else:
+        full = replace(full, notes=model.notes, judgement=model.judgement)
     if model.lifted is None:
         return full
-    return replace(
-        with_memory(task.shaped_like(model.task), model.dynamics, full), judged=model.judged
-    )
-
-
-def _notes(model: Model, unstable: int | None) -> list[str]:
-    task, notes = model.task, []
-    if unstable is not None:
-        remedy = f"check that an input can reach it{controller_design(task).remedy}"
-        notes.append(
-            f"No stabilising policy was found: '{task.states[unstable]}' grows without bound on "
-            f"models that fit the data. Explore for longer, {remedy}."
-        )
-    # An unseen feature with no sensitivity still matters if the model cannot say so yet.
-    matters = (model.importance.sum(axis=0) > 1e-3) | ~model.importance.any()
-    unseen = [task.features[j] for j in np.flatnonzero(matters & ~model.dynamics.excited)]
-    if unseen:
-        names = shorten(", ".join(f"'{name}'" for name in unseen), 300)
-        notes.append(
-            f"The data do not excite {names}, which the task depends on: explore for longer, "
-            "raise `power` or `horizon`, widen `limits`, or start nearer to where it acts."
-        )
-    return notes
+    return with_memory(task.shaped_like(model.task), model.dynamics, full)
 
 
 def estimator_for(
@@ -157,17 +138,21 @@ class Analyst:
                 input_reach=input_reach(task, dynamics, [full.data.episode]),
             )
             if final:
-                model = replace(model, notes=model.notes + self._safety_notes(model))
+                model = self._judged(model)
             if task.memory:
                 model = with_memory(self.task, self.estimator.fit(), model)
             self._latest[final] = model
         return self._latest[final]
 
-    def _safety_notes(self, model: Model) -> list[str]:
-        notes = limit_notes(model, self.seed)
-        if model.stabilising and (objection := model.validate().objection):
-            notes.append(f"The policy fails its check: {objection}.")
-        return notes
+    def _judged(self, model: Model) -> Model:
+        return judge(
+            model,
+            self.estimator.full.data,
+            self.seed,
+            outliers=self.estimator.outliers,
+            prior=self._prior,
+            doubts=[Doubt("informative", note) for note in limit_notes(model, self.seed)],
+        )
 
     def _interim(self, task: Task, dynamics: Dynamics) -> Model:
         models = []

@@ -1,6 +1,6 @@
 """A fitted model: its dynamics, its best policy, and what its uncertainty costs the task."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from task_explore.control.design import controller_design
 from task_explore.control.policy import Policy, checked_history
 from task_explore.control.remembering import RememberingPolicy, checked_past
 from task_explore.errors import DataError, shorten
+from task_explore.estimation.verdict import Doubt, Judgement
 from task_explore.files import write_atomically
 from task_explore.models.dynamics import Dynamics, covariance_root, predict
 from task_explore.models.memory import lift_state
@@ -40,7 +41,7 @@ class Model:
     notes: list[str]  # what the user should know, a sentence each
     reach: Array | None = None  # (2, n_x): the lowest and the highest states in the data
     input_reach: Array | None = None  # (2, 2, n_u): likewise, inputs as sent and as delivered
-    judged: str | None = None  # the verdict of a check on held-out data, as by `fit`
+    judgement: Judgement | None = None  # None for an interim model, which only steers exploration
     lifted: "Model | None" = field(default=None, repr=False)  # the same on a lifted task
 
     @property
@@ -55,12 +56,15 @@ class Model:
 
     @property
     def verdict(self) -> str:
-        """One of "informative", "doubtful" and "uninformative"."""
-        if self.judged:
-            return self.judged
-        if not self.dynamics.transitions:
-            return "uninformative" if self.task.nominal is None else "doubtful"
-        return "doubtful" if self.notes or not self.stabilising else "informative"
+        """One of "informative", "doubtful" and "uninformative". Unchecked is doubtful at best."""
+        if self.judgement:
+            return self.judgement.level
+        return "doubtful" if self.dynamics.transitions or self.task.nominal else "uninformative"
+
+    def with_doubts(self, *doubts: Doubt) -> "Model":
+        """The model with more reasons for its verdict."""
+        judgement = (self.judgement or Judgement(level=self.verdict)).with_doubts(doubts)
+        return replace(self, judgement=judgement, notes=judgement.notes)
 
     @property
     def matrix(self) -> Array:
@@ -110,11 +114,16 @@ class Model:
         np.fill_diagonal(correlation, 1.0)
         return correlation
 
-    @cached_property
+    @property
     def predicted_excess(self) -> float:
         """How much more the policy is expected to cost than the best one for the true system."""
+        return self.sampling_excess + (self.judgement.added_excess if self.judgement else 0.0)
+
+    @cached_property
+    def sampling_excess(self) -> float:
+        """The part of that which is due to the uncertainty of A, and which more data remove."""
         if self.lifted:
-            return self.lifted.predicted_excess
+            return self.lifted.sampling_excess
         spread = covariance_root(self.dynamics.covariance).swapaxes(1, 2) @ self.row_roots
         return max(float(np.trace(weighted_sum(self.noise_correlation, spread))) / 2, 0.0)
 
@@ -129,8 +138,14 @@ class Model:
         shares = np.square(self.row_roots).sum(axis=2) * self.standard_errors**2
         return shares / (shares.sum() or 1.0)
 
-    @cached_property
+    @property
     def expected_cost(self) -> float:
+        """Of an episode under the policy, with the model's error as far as it was measured."""
+        measured = self.judgement.expected_cost if self.judgement else None
+        return self.nominal_cost if measured is None else measured
+
+    @cached_property
+    def nominal_cost(self) -> float:
         """Of an episode under the policy, if the model is right."""
         return expected_cost(self.full.task, self.full.dynamics, self.full.policy())
 

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from task_explore.control.design import controller_design
 from task_explore.errors import DataError, printable
+from task_explore.estimation.verdict import Judgement
 from task_explore.files import MODEL, SUMMARY, dump_document, parse_document
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array, is_number
@@ -37,8 +39,10 @@ def read(path: str | Path) -> bytes:
         raise DataError(f"{path}: {error.strerror}: check the path") from None
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         summary, stored = json.loads(path.with_name(SUMMARY).read_bytes()), json.loads(content)
-        if "judged" not in stored and summary["transitions"] == stored["transitions"]:
-            return json.dumps(stored | {"judged": summary["verdict"]}).encode()
+        if "judgement" not in stored and summary["transitions"] == stored["transitions"]:
+            reasons = {key: summary[key] for key in ("doubts", "remarks")}
+            judgement = {"level": summary["verdict"], **reasons}
+            return json.dumps(stored | {"judgement": judgement}).encode()
     return content
 
 
@@ -59,7 +63,7 @@ def _body(model: Any) -> dict[str, Any]:
         "feature_names": model.feature_names,
         "episodes": model.episodes,
         "stabilising": model.stabilising,
-        "judged": model.judged,
+        "judgement": model.judgement and model.judgement.model_dump(),
         "notes": list(model.notes),
         **dynamics,
         "parameters": model.parameters.tolist(),
@@ -74,9 +78,11 @@ def _body(model: Any) -> dict[str, Any]:
 def _from_version_1(entries: dict[str, Any]) -> dict[str, Any]:
     """Version 1 tells the verdict of `fit` only by a note, or by the summary that `read` adds."""
     warning = "The logs are not informative for this task: do not use this model."
-    warned = isinstance(entries.get("notes"), list) and warning in entries["notes"]
-    judged = "uninformative" if warned else None
-    return {"judged": judged, "input_reach": None, "chosen_features": False} | entries
+    notes = entries["notes"] if isinstance(entries.get("notes"), list) else []
+    level = "doubtful" if notes or not entries.get("stabilising") else "informative"
+    judgement = {"level": "uninformative" if warning in notes else level, "doubts": notes}
+    added = {"judgement": judgement if entries.get("transitions") else None, "input_reach": None}
+    return added | {"chosen_features": False} | entries
 
 
 def decode(text: str | bytes, origin: str, likely: Task | None = None) -> tuple[Fields, Fields]:
@@ -115,9 +121,11 @@ def _fields(stored: "_Document", source: str, origin: str) -> Fields:
     if np.concatenate(squares).min() < 0:
         raise stored.damaged("noise, sensor_noise or gram holds a negative variance")
     notes = [printable(note) for note in stored.value("notes", list)]
-    judged = stored.value("judged", object)
-    if judged not in (None, "informative", "doubtful", "uninformative"):
-        raise stored.damaged("judged is no verdict")
+    try:
+        judged = stored.value("judgement", object)
+        judgement = None if judged is None else Judgement.model_validate(judged)
+    except ValidationError:
+        raise stored.damaged("judgement is no verdict") from None
     parameters = stored.array("parameters", -1)
     if not controller_design(task).accepts(parameters) and not stored.has("lifted"):
         raise stored.damaged("parameters are not those of its policy")
@@ -129,7 +137,7 @@ def _fields(stored: "_Document", source: str, origin: str) -> Fields:
         "hessian_root": stored.array("hessian_root", n_learned * n_phi, -1),
         "stabilising": stored.value("stabilising", bool),
         "notes": notes,
-        "judged": judged,
+        "judgement": judgement,
         "reach": stored.optional_array("reach", 2, n_x),
         "input_reach": stored.optional_array("input_reach", 2, 2, len(task.inputs)),
     }

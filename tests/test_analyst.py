@@ -30,14 +30,14 @@ def learn(task, world, episodes, explorer="task_driven", estimator=None):
 def learn_pair(policy, y_next):
     task = parse_task(PAIR + policy)
     text = f"dynamics: {{x: 0.9*x + u, y: {y_next}}}\nnoise: {{std: 0.1}}"
-    return learn(task, parse_world(task, text, "world"), 4)[0]
+    return learn(task, parse_world(task, text, "world"), 12)[0]
 
 
 @pytest.mark.parametrize("policy", ["", PD])
 def test_a_state_that_no_input_reaches_is_named(policy):
     model = learn_pair(policy, "1.2*y")
     assert not model.stabilising
-    assert "No stabilising policy was found: 'y'" in model.notes[0]
+    assert "No stabilising policy was found: 'y'" in " ".join(model.notes)
     assert episodes_needed(model, model.predicted_excess / 2) is None
 
 
@@ -50,8 +50,9 @@ def test_a_stable_system_draws_no_note(policy):
 
 def test_a_feature_out_of_the_budgets_reach_is_named():
     task = parse_task(load_task("bumps").source.replace("power: 5", "power: 1"))
-    (note,) = learn(task, load_world(task, "bumps"), 4)[0].notes
-    assert "do not excite 'b9'," in note
+    model = learn(task, load_world(task, "bumps"), 4)[0]
+    assert model.verdict == "uninformative"
+    assert "do not excite 'b9'," in model.judgement.doubts[0]
 
 
 def test_a_default_range_widens_to_reach_the_best_gain():

@@ -14,7 +14,9 @@ from task_explore.estimation.checks import Checks, checked_fit
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.estimator import Estimator
 from task_explore.estimation.outliers import ACCIDENTS
-from task_explore.estimation.verdict import Stakes, Verdict, judge
+from task_explore.estimation.verdict import Doubt
+from task_explore.judging.doubts import poor_prediction
+from task_explore.judging.judge import judge
 from task_explore.logs.tally import Adjustment
 from task_explore.model import Model
 from task_explore.models.dynamics import Dynamics
@@ -36,10 +38,8 @@ class Fit(NamedTuple):
     """A model and all that is known of its worth."""
 
     model: Model
-    verdict: Verdict
     checks: Checks
     responses: list[Response]
-    expected_cost: float  # the model's, which takes long to sample again
 
 
 class Estimate(NamedTuple):
@@ -80,23 +80,36 @@ def estimate(task: Task, data: Prepared, method: Method, other: Prepared | None)
 def conclude(task: Task, found: Estimate, adjustments: list[Adjustment], method: Method) -> Fit:
     """The policy, the Hessian and the verdict."""
     dynamics, checks, episodes, reach, replayed = found
-    model = replayed or replace(
-        assess(task, dynamics, method.seed, episodes),
-        reach=reach,
-        input_reach=input_reach(task, dynamics, [checks.data.episode]),
-    )
-    cost = model.expected_cost
-    excess = model.predicted_excess / max(abs(cost), 1e-300)
-    stakes = Stakes(np.nan_to_num(model.importance), excess, model.stabilising)
-    doubts = _cleaning_doubts(adjustments, dynamics.transitions)
-    has_prior = method.prior is not None and method.prior.verdict != "uninformative"
-    verdict = judge(dynamics, checks, stakes, has_prior, doubts)
-    if verdict.doubts and not replayed:
-        model = replace(model, notes=[verdict.headline, *verdict.doubts, *model.notes])
-    if not replayed or verdict.level != model.verdict:
-        model = replace(model, judged=verdict.level)
+    doubts = [
+        Doubt("doubtful", text) for text in _cleaning_doubts(adjustments, dynamics.transitions)
+    ]
+    doubts += _log_doubts(task, checks)
+    if replayed:
+        model = replayed.with_doubts(*doubts)
+    else:
+        model = replace(
+            assess(task, dynamics, method.seed, episodes),
+            reach=reach,
+            input_reach=input_reach(task, dynamics, [checks.data.episode]),
+        )
+        model = judge(
+            model, checks.data, method.seed, prior=method.prior, logged=True, doubts=doubts
+        )
     shift = float(np.mean([each.value or 0.0 for each in adjustments if each.kind == "shift"] or 0))
-    return Fit(model, verdict, checks, responses(checks.data, dynamics, shift), cost)
+    return Fit(model, checks, responses(checks.data, dynamics, shift))
+
+
+def _log_doubts(task: Task, checks: Checks) -> Iterator[Doubt]:
+    if checks.other_logs:
+        yield from poor_prediction(task, checks.other_logs, "the other logs")
+    if checks.longer_delay is not None:
+        key = "max_delay" if task.delay is None else "delay"
+        yield Doubt(
+            "doubtful",
+            f"The states follow the commands best {checks.longer_delay * task.dt:.3g} s "
+            f"later, which the task rules out: change its {key}, or check the log's clocks.",
+            "structure",
+        )
 
 
 def _cleaning_doubts(adjustments: list[Adjustment], transitions: int) -> Iterator[str]:

@@ -5,8 +5,8 @@ from typing import Any
 from task_explore.analysis.fitting import Fit, Method
 from task_explore.analysis.preparation import Prepared
 from task_explore.estimation.estimator import DEFAULT_ESTIMATOR
-from task_explore.estimation.validation import HORIZONS, Validation
-from task_explore.task.task import Task
+from task_explore.estimation.validation import HORIZONS
+from task_explore.judging.summary import verdict_summary
 
 _NINETY_PERCENT = 1.645  # standard errors
 
@@ -22,10 +22,7 @@ def summarise(result: Fit, data: Prepared, method: Method) -> dict[str, Any]:
         "logs": [str(path) for path in data.logs],
         "episodes": model.episodes,
         "transitions": model.dynamics.transitions,
-        "verdict": result.verdict.level,
-        "headline": result.verdict.headline,
-        "doubts": result.verdict.doubts,
-        "remarks": result.verdict.remarks,
+        **verdict_summary(model),
         "estimator": method.estimator or DEFAULT_ESTIMATOR,
         "seed": method.seed,
         "refined": checks.refined,
@@ -33,33 +30,12 @@ def summarise(result: Fit, data: Prepared, method: Method) -> dict[str, Any]:
         "delay_seconds": model.delay * task.dt,
         "responses": [each._asdict() for each in result.responses],
         "cleaning": [each._asdict() for each in data.adjustments],
-        "validation": _errors(task, checks.held_out),
-        "validation_on_other_logs": checks.other_logs and _errors(task, checks.other_logs),
+        "validation_on_other_logs": checks.other_logs
+        and [each.model_dump() for each in checks.other_logs.table(task)],
         "residuals": [each._asdict() | {"white": each.is_noise} for each in checks.residuals],
         "inputs": [each._asdict() for each in checks.inputs],
         "intervals": {"low": model.matrix - reach, "high": model.matrix + reach},
-        "predicted_excess": model.predicted_excess,
-        "design_value": model.design_value,
-        "expected_cost": result.expected_cost,
-        "stabilising": model.stabilising,
-        "notes": list(model.notes),
     }
-
-
-def _errors(task: Task, validation: Validation) -> list[dict[str, Any]]:
-    return [
-        {
-            "state": name,
-            "steps": steps,
-            "seconds": round(steps * task.dt, 9),
-            "windows": int(validation.windows[index]),
-            "model": float(validation.model[index, row]),
-            "hold_last": float(validation.hold_last[index, row]),
-        }
-        for row, name in enumerate(task.states)
-        if name not in task.passive_states
-        for index, steps in enumerate(HORIZONS)
-    ]
 
 
 def response_text(response: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ from task_explore.estimation.delay import CLEARLY, allowed_delays, search_delay
 from task_explore.estimation.estimator import Estimator
 from task_explore.estimation.excitation import Excitation, excitations
 from task_explore.estimation.residuals import Residuals, residual_checks
-from task_explore.estimation.validation import Validation, excerpt, folds, pooled, validated
+from task_explore.estimation.validation import Validation, excerpt, folds, validated
 from task_explore.models.dynamics import Dynamics
 
 # Correlated residuals bias a one-step fit, so refinement need only predict about as well. In a
@@ -23,7 +23,6 @@ class Checks(NamedTuple):
     """What was measured of a fit."""
 
     data: DataSet  # on which: all, or stretches of long data
-    held_out: Validation
     other_logs: Validation | None
     residuals: list[Residuals]
     inputs: list[Excitation]
@@ -42,42 +41,40 @@ def checked_fit(
 ) -> tuple[Dynamics, Checks]:
     """With `refine` None, the held-out errors decide. `other` data are only predicted."""
     dynamics, data = estimator.fit(), excerpt(estimator.data)
-    parts = [_Fold(estimator.fit_to(train), train, test) for train, test in folds(data)]
     # White residuals mean that the estimator's assumptions hold, and then nothing beats it.
     white = all(each.is_noise for each in residual_checks(data, dynamics))
-    wanted, refined = not white if refine is None else refine, None
+    wanted, refined = not white if refine is None else refine, False
     if wanted and dynamics.matrix.size <= multistep.MOST_UNKNOWNS:
+        parts = [_Fold(estimator.fit_to(train), train, test) for train, test in folds(data)]
         dynamics, refined = _refined_if_better(data, dynamics, parts, bool(refine))
     return dynamics, Checks(
         data,
-        pooled([validated(part.test, part.fit) for part in refined or parts]),
         validated(other, dynamics) if other else None,
         residual_checks(data, dynamics),
         excitations(data, dynamics.delay),
         _longer_delay(data, dynamics.delay),
-        bool(refined),
+        refined,
     )
 
 
 def _refined_if_better(
     data: DataSet, dynamics: Dynamics, parts: list[_Fold], forced: bool
-) -> tuple[Dynamics, list[_Fold] | None]:
-    smooth, refined, errors, changes = multistep.rings(data, dynamics), [], [], []
+) -> tuple[Dynamics, bool]:
+    smooth, errors, changes = multistep.rings(data, dynamics), [], []
     for fit, train, test in parts:
         better = multistep.refined(train, fit, smooth)
         windows = multistep.Windows(test, test.whole(fit.delay) & test.whole(better.delay), smooth)
         errors.append([windows.errors(better), windows.errors(fit)])
         changes.append(better.matrix - fit.matrix)
-        refined.append(_Fold(better, train, test))
     ratio = np.exp(np.log(np.divide(*np.sum(errors, axis=0))).mean() / 2)
     closed_loop = any(each.closed_loop for each in excitations(data, dynamics.delay))
     if forced or ratio < (BETTER if closed_loop else AS_GOOD):
         dynamics = multistep.refined(data, dynamics, smooth)
-        return multistep.with_sandwich_covariance(data, dynamics, smooth), refined
+        return multistep.with_sandwich_covariance(data, dynamics, smooth), True
     # Two sound ways to fit disagree by this much, and the data cannot say which is right.
     change = np.median(changes, axis=0)
     doubt = change[:, :, None] * change[:, None, :]
-    return replace(dynamics, covariance=dynamics.covariance + doubt), None
+    return replace(dynamics, covariance=dynamics.covariance + doubt), False
 
 
 def _longer_delay(data: DataSet, usual: int) -> int | None:

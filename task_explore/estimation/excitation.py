@@ -6,6 +6,7 @@ import numpy as np
 
 from task_explore.estimation.data import DataSet, complete
 from task_explore.estimation.linear import unexplained
+from task_explore.estimation.validation import measured_rows
 from task_explore.records import Array
 
 MEASURABLE = 25.0  # the least gain in log likelihood, doubled, that is not chance: five deviations
@@ -25,8 +26,8 @@ class Excitation(NamedTuple):
     is_plain: bool  # whether it is much like one sine wave, which looks the same at any delay
 
     @property
-    def mirrors_state(self) -> bool:
-        return self.deviation > 0 and self.own_share < MIRROR
+    def is_feedback(self) -> bool:
+        return self.closed_loop or self.own_share < MIRROR
 
 
 def excitations(data: DataSet, delay: int) -> list[Excitation]:
@@ -38,8 +39,8 @@ def excitations(data: DataSet, delay: int) -> list[Excitation]:
     targets = targets[:, task.learned_rows]
     floor = 1e-14 * (targets**2).sum(axis=0) + 1e-300
     misfit = _squares(targets, values) + floor
-    needed = [name not in task.passive_states for name in task.states]
-    context = np.hstack([states[:, needed], values[:, ~enters.any(axis=0)]])
+    of_the_state = ~enters.any(axis=0) & (task.feature_lags == 0)
+    context = np.hstack([states[:, measured_rows(task)], values[:, of_the_state]])
     past = np.hstack([np.nan_to_num(data.sent(rows, lag)) for lag in (1, 2, 3)])
     spacing, found = max(round(0.1 / task.dt), 1), []
     spaced = np.stack([data.sent(rows, lag * spacing) for lag in range(3)], axis=2)
@@ -48,9 +49,9 @@ def excitations(data: DataSet, delay: int) -> list[Excitation]:
             continue
         sent = data.inputs[rows, index]
         deviation = sent.std() if sent.std() > 1e-9 * np.abs(sent).max() else 0.0
-        steady = acting.copy()
-        steady[:, index] = acting[:, index].mean()
-        gained = (_squares(targets, data.features(states, steady)) + floor) / misfit
+        steady, n_x = np.hstack([states, acting]), len(task.states)
+        steady[:, task.input_columns(index)] = acting[:, index].mean()
+        gained = (_squares(targets, data.features(*np.hsplit(steady, [n_x]))) + floor) / misfit
         evidence = max(len(rows) - len(values.T) - 1, 0) * np.log(gained.max())
         reacts = _squares(sent, np.hstack([past, context])) < (1 - FEEDBACK) * _squares(sent, past)
         found.append(

@@ -134,12 +134,12 @@ class RunFolder:
     def reached(self, learner: Learner | Analyst) -> bool:
         """Whether the target is met. The quick model says when to look; the thorough one decides.
 
-        A low prediction means nothing while a feature that matters is unseen, as the notes say.
+        A low prediction means nothing on a model that is uninformative.
         """
         target = self.settings.target_excess
         return target is not None and all(
             model.stabilising
-            and (model.dynamics.excited.all() or not model.notes)
+            and model.verdict != "uninformative"
             and model.predicted_excess <= target
             for model in map(learner.model, (False, True))
         )

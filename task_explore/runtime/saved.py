@@ -78,7 +78,11 @@ def servable_model(text: str, name: str, task: Task, redesign: bool = False) -> 
         _log.warning(f"note: {keys} changed since {name} was saved: designing its policy again")
         designed = assess(task, model.dynamics, 0, model.episodes)
         return replace(
-            designed, reach=model.reach, input_reach=model.input_reach, judged=model.judged
+            designed,
+            notes=model.notes,
+            reach=model.reach,
+            input_reach=model.input_reach,
+            judgement=model.judgement and model.judgement.for_another_policy(),
         )
     return replace(model, task=task)
 

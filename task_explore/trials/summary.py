@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from task_explore.exploration.bound import episodes_needed
+from task_explore.judging.summary import verdict_summary
 from task_explore.model import Model
 from task_explore.records import Episode
 from task_explore.runtime.effort import steps_outside
@@ -25,15 +26,10 @@ def summarise(run: RunFolder, model: Model, status: Status) -> dict[str, Any]:
         "status": status,
         "episodes": len(run.episodes),
         **settings.model_dump(include={"backend", "command", "explorer", "estimator", "seed"}),
-        "predicted_excess": model.predicted_excess,
+        **verdict_summary(model),
         "true_excess": run.curve[model.episodes].true_excess,
-        "design_value": model.design_value,
-        "expected_cost": model.expected_cost,
         "served_cost": run.served_cost,
-        "verdict": model.verdict,
-        "stabilising": model.stabilising,
         "delay": model.delay,
-        "notes": list(model.notes),
         "target_excess": target,
         "episodes_needed": episodes_needed(model, target) if target > 0 else None,
         "exploration_time": len(run.episodes) * task.horizon * task.dt,

@@ -42,7 +42,7 @@ def fitted(tmp_path):
         np.testing.assert_allclose([each.gain for each in result.responses], GAINS, rtol=0.03)
         lags = [each.lag for each in result.responses]
         np.testing.assert_allclose(lags, TIME_CONSTANTS + delay, atol=lag_within)
-        assert result.verdict.level == verdict, result.verdict.doubts
+        assert result.model.verdict == verdict, result.model.judgement.doubts
         return {each.kind: each for each in data.adjustments if each.kind != "wrap"}
 
     return fitted

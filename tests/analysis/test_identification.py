@@ -39,7 +39,7 @@ def test_ramps_and_steps_from_rest_give_the_delay_and_the_motor_constants(tmp_pa
     result = fitted(DRIVE, tmp_path, rows)
     kept, gain, friction = result.model.matrix[0]
     damping = (1 - kept) / gain
-    assert (result.model.delay, result.verdict.level) == (delay, "informative")
+    assert (result.model.delay, result.model.verdict) == (delay, "informative")
     constants = -friction / gain, damping, -0.02 * damping / np.log(kept)
     assert_allclose(constants, [0.6, 2.5, 0.4], rtol=0.04)
 
@@ -52,7 +52,7 @@ def test_a_closed_loop_with_sensor_noise_and_no_process_noise_is_informative(tmp
         for _ in range(2):
             p, v = p + 0.025 * v, v + 0.025 * (0.9 * u - 0.3 * v)
     result = fitted(DRONE, tmp_path, rows)
-    assert result.verdict.level == "informative" and result.model.dynamics.excited.all()
+    assert result.model.verdict == "informative" and result.model.dynamics.excited.all()
     assert_allclose(result.model.matrix[0, [0, 2]], [0.985, 0.0448], atol=5e-4)
     assert result.model.standard_errors.max() < 1e-3
 

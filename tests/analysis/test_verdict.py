@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 import task_explore as te
 from task_explore.analysis.fitting import Method, fit
 from task_explore.analysis.preparation import prepare
-from task_explore.estimation.validation import HORIZONS
+from task_explore.estimation.validation import HORIZONS, held_out
 from task_explore.task.task import parse_task
 
 TASK = parse_task("""
@@ -31,6 +31,10 @@ def fitted(tmp_path):
         return fit(TASK, prepare(TASK, [tmp_path / "log.csv"]), Method(**method))
 
     return fitted
+
+
+def validation(result):
+    return held_out(result.checks.data, result.model.dynamics)
 
 
 def white(k, v, rng):
@@ -58,27 +62,27 @@ def square(k, v, rng):
 )
 def test_an_uninformative_log(fitted, law, options, cause):
     result = fitted(law, **options)
-    assert result.verdict.level == "uninformative"
-    assert cause in " ".join(result.verdict.doubts)
-    assert result.verdict.headline in result.model.notes
+    assert result.model.verdict == "uninformative"
+    assert cause in " ".join(result.model.judgement.doubts)
+    assert result.model.notes[0] == result.model.judgement.headline
 
 
 @pytest.mark.parametrize("delay", [4, 9])
 def test_a_delay_that_the_task_rules_out(fitted, delay):
-    verdict = fitted(lambda k, v, rng: np.sin(k // 6 * 7.0), delay=delay).verdict
+    verdict = fitted(lambda k, v, rng: np.sin(k // 6 * 7.0), delay=delay).model.judgement
     assert verdict.level != "informative"
     assert f"best 0.{delay} s later" in " ".join(verdict.doubts)
 
 
 def test_one_sine_wave_cannot_show_the_delay(fitted):
-    verdict = fitted(lambda k, v, rng: np.sin(0.2 * k), delay=2).verdict
+    verdict = fitted(lambda k, v, rng: np.sin(0.2 * k), delay=2).model.judgement
     assert "to tell a delay from" in " ".join(verdict.doubts)
 
 
 def test_a_missing_feature_is_named(fitted):
     verdict = fitted(
         white, step=lambda v, u: 0.8 * v + 0.3 * u + 0.3 * u * v / (1 + v * v) ** 0.5
-    ).verdict
+    ).model.judgement
     assert verdict.level == "doubtful"
     assert "follows u*v" in verdict.doubts[0]
 
@@ -86,7 +90,7 @@ def test_a_missing_feature_is_named(fitted):
 @pytest.mark.parametrize("sensor", [0.0, 0.05])
 def test_a_closed_loop_with_a_signal_of_its_own_gives_the_truth(fitted, sensor):
     result = fitted(lambda k, v, rng: -0.8 * v + 0.3 * rng.normal(), 2000, delay=1, sensor=sensor)
-    assert (result.verdict.level, result.model.delay) == ("informative", 1)
+    assert (result.model.verdict, result.model.delay) == ("informative", 1)
     assert result.checks.inputs[0].closed_loop or result.checks.inputs[0].own_share < 0.9
     assert not result.checks.refined
     np.testing.assert_allclose(result.model.matrix, [[0.9, 0.3]], atol=0.02)
@@ -99,14 +103,14 @@ def test_rare_steps_without_noise_are_no_spikes(fitted):
 
 
 def test_held_out_errors_are_those_of_the_true_model(fitted):
-    held_out = fitted(white, 6000).checks.held_out
+    errors = validation(fitted(white, 6000))
     ahead = np.array(HORIZONS)
     np.testing.assert_allclose(
-        held_out.model[:, 0], 0.05 * np.sqrt((1 - 0.81**ahead) / 0.19), rtol=0.08
+        errors.model[:, 0], 0.05 * np.sqrt((1 - 0.81**ahead) / 0.19), rtol=0.08
     )
     variance = (0.3**2 + 0.05**2) / 0.19
     np.testing.assert_allclose(
-        held_out.hold_last[:, 0], np.sqrt(2 * variance * (1 - 0.9**ahead)), rtol=0.08
+        errors.hold_last[:, 0], np.sqrt(2 * variance * (1 - 0.9**ahead)), rtol=0.08
     )
 
 
@@ -126,7 +130,7 @@ def test_refinement_mends_what_a_one_step_fit_gets_wrong(fitted):
         fitted(square, 3000, step=coloured(0), noise=0.0, refine=refine) for refine in (False, None)
     )
     assert chosen.checks.refined
-    assert chosen.checks.held_out.model[1, 0] < plain.checks.held_out.model[1, 0]
+    assert validation(chosen).model[1, 0] < validation(plain).model[1, 0]
     assert abs(chosen.model.matrix[0, 0] - 0.6) < 0.5 * abs(plain.model.matrix[0, 0] - 0.6)
 
 
@@ -140,9 +144,9 @@ def test_an_unseen_feature_counts_only_if_the_task_goes_there(tmp_path, centre, 
     pushes, noise = np.random.default_rng(0).normal(size=(2, 500))
     rows = np.c_[0.1 * np.arange(500), lfilter([0, 1], [1, -0.5], pushes + 0.1 * noise), pushes]
     np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header="t,v,u")
-    verdict = fit(task, prepare(task, [tmp_path / "log.csv"]), Method()).verdict
+    verdict = fit(task, prepare(task, [tmp_path / "log.csv"]), Method()).model.judgement
     assert verdict.level == level
-    assert "not excited" in " ".join(verdict.doubts + verdict.remarks)
+    assert ("do not excite" in " ".join(verdict.notes)) == (level == "uninformative")
 
 
 def test_the_one_hit_on_a_bump_is_kept_and_a_spike_beside_it_is_not(tmp_path):

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-from dataclasses import replace
 from html.parser import HTMLParser
 
 import numpy as np
@@ -28,10 +27,6 @@ HOSTILE = "<img src=x onerror=alert(1)> $a^$ [b]\x1b[2J"
 
 def cli(*arguments):
     return CliRunner().invoke(build_app(), list(map(str, arguments)), catch_exceptions=False).output
-
-
-def unjudged(folder):
-    return replace(te.load_model(folder), judged=None).to_json()
 
 
 def summary_of(folder):
@@ -123,7 +118,7 @@ def test_a_fitted_model_starts_a_run(result, tmp_path):
     fitted, continued = te.load_model(result[0]), te.load_model(tmp_path)
     assert continued.dynamics.transitions > fitted.dynamics.transitions
     cli("fit", "diff_drive", tmp_path, "--out", tmp_path / "again")
-    assert unjudged(tmp_path / "again") == continued.to_json()
+    assert te.load_model(tmp_path / "again").to_json() == continued.to_json()
     flipped = fitted.task.source.replace("v: twist.twist.linear.x", "v: -twist.twist.linear.x")
     (tmp_path / "flipped.yaml").write_text(flipped)
     with pytest.raises(te.DataError, match="other states, inputs or bindings"):
@@ -154,7 +149,7 @@ def test_bumps_gives_the_learners_model_from_its_bag_and_from_a_table(tmp_path):
     assert (model.matrix[0, 2:] < -1).any()  # it hit a bump
 
     cli("fit", "bumps", tmp_path / "bag", "--out", tmp_path / "a")
-    assert unjudged(tmp_path / "a") == model.to_json()
+    assert te.load_model(tmp_path / "a").to_json() == model.to_json()
     np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header="t,x,u")
     cli(
         "fit",

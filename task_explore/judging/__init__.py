@@ -1,0 +1,1 @@
+"""The verdict: a model and its policy, held against the data."""
