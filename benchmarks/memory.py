@@ -45,7 +45,7 @@ class Plant(NamedTuple):
     weights: tuple[float, float, float]  # of position, speed and input
 
     def episode(self, law, count: int, rng: np.random.Generator, observe=None) -> float:
-        """The mean cost of `count` episodes abreast. `law` takes the true and the measured state."""
+        """The mean cost of `count` episodes abreast. `law` gets the true and measured states."""
         s, cost, n = np.tile(self.start, (count, 1)), 0.0, len(self.sensors)
         x = s[:, :n] + self.sensors * rng.standard_normal((count, n))
         for _ in range(parse_task(self.task).horizon):
@@ -158,5 +158,6 @@ def main(quick: bool = False) -> None:
     scores, delays = zip(*map(closed_loop_scores, seeds), strict=True)
     covered = ", ".join(f"{share:.0%}" for share in np.mean(np.abs(scores) < 1.645, axis=0))
     print(
-        f"closed loops: 90% intervals cover p, v, force, 1 in {covered}; {np.count_nonzero(delays)} false delays"
+        f"closed loops: 90% intervals cover p, v, force, 1 in {covered}; "
+        f"{np.count_nonzero(delays)} false delays"
     )

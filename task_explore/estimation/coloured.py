@@ -135,7 +135,7 @@ def coloured_start(fit: SampleFit, plain: SampleFit) -> Array | None:
     solution, _, variances = min(
         sums.solved(), sums.solved(fit.solution), key=lambda s: s[2].prod()
     )
-    telling, rounding = fit.inexact[learned], fit.rounding[learned]
+    telling, rounding = fit.inexact[learned], or_else(fit.rounding[learned], 1e-80)
     gain = np.log(plain.variance[learned] / (variances + rounding)) * len(fit.rows.steps) / 2
     gain -= plain.sensor_gain[learned]
     lost = np.log((variances + rounding) / (sums.unrestricted() + rounding)) * count / 2

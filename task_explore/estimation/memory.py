@@ -45,7 +45,7 @@ def evidence(task: Task, table: Array, lags: Array, count: int, least: Array) ->
     past, targets = (part - now @ (now.T @ part) for part in (past * scale, targets))
     left, strength, _ = np.linalg.svd(past, full_matrices=False)
     along, freedom = left.T @ targets, max(count - now.shape[1], 1)
-    rest = column_norms(targets - left @ along) ** 2 + freedom * least**2 + 1e-300
+    rest = column_norms(targets - left @ along) ** 2 + freedom * or_else(least, 1e-40) ** 2
     widening = 1 + _SIZES[:, None] * strength**2
     squares = rest + (1 / widening) @ along**2
     gains = -(freedom * np.log(squares / squares[0]) + np.log(widening).sum(axis=1)[:, None]) / 2

@@ -20,7 +20,7 @@ from task_explore.task.task import Task
 
 # The moving average's coefficient c is summed over this grid.
 COEFFICIENTS = np.array([0, 5, 10, 17, 25, 35, 45, 55, 65, 73, 80, 86, 91, 95, 98]) / 100
-_FEW_COEFFICIENTS = (0.0, 0.4, 0.75, 0.93)
+_FEW_COEFFICIENTS = np.array([0.0, 0.4, 0.75, 0.93])
 DECISIVE = 8.0  # log likelihood ratio that it takes to leave a simpler structure
 SURE, LIKELY = 3.7, 1.5  # standard errors of a residual's lag-one correlation
 
@@ -93,7 +93,11 @@ class SampleFit:
     @cached_property
     def sensor_gain(self) -> Array:
         """(n_x,): roughly what allowing for sensor noise adds to each state's log likelihood."""
-        return self.moving_average_gains(_FEW_COEFFICIENTS).max(axis=0) * self.inexact
+        gains, flips = self.moving_average_gains(_FEW_COEFFICIENTS), self.learned.copy()
+        flips[flips] = np.sum(self.solution.T[flips] * self.task.identity, axis=1) < 0
+        if flips.any():
+            gains = np.where(flips, self.moving_average_gains(-_FEW_COEFFICIENTS), gains)
+        return gains.max(axis=0) * self.inexact
 
     def moving_average_gains(self, coefficients: Sequence[float] | Array) -> Array:
         """(coefficients, n_x): each state's restricted log likelihood, less that of white noise."""
