@@ -10,7 +10,7 @@ from task_explore.estimation.data import DataSet, Rows
 from task_explore.estimation.discovery.evidence import LEAST_NOISE, Fit, robust_fit
 from task_explore.estimation.discovery.library import Library, Term, formulas_of
 from task_explore.estimation.discovery.search import Regression
-from task_explore.estimation.linear import ROUNDING, or_else
+from task_explore.estimation.linear import ROUNDING, or_else, unexplained
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array
 from task_explore.task.schema import MAX_FEATURES
@@ -18,6 +18,7 @@ from task_explore.task.task import Task
 
 LEAST_ROWS, MOST_ROWS = 10, 1500  # that the search takes
 MOST_FITTED = 40_000
+_MIDWAY_COST = 2.0  # of log evidence: plain angles read better
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,18 +77,15 @@ def choose(data: DataSet, delay: int) -> Choice | None:
     task, rows = data.task, data.sample(delay, MOST_ROWS)
     if len(rows.steps) < LEAST_ROWS:
         return None
-    library, centre, free = Library(task, rows), priors.centre(task), _free(task)
+    centre = priors.centre(task)
     targets = _departures(task, rows, centre)
     least = ROUNDING * np.abs(rows.states[:, task.learned_rows]).max(axis=0) / np.sqrt(LEAST_NOISE)
     sizes = or_else(np.maximum(np.sqrt(np.mean(targets**2, axis=0)), least))
-    regressions, nonlinear = [], False
+    library, regressions = _search(task, rows, (targets / sizes).T)
     worth: dict[Term, float] = {}
-    for target, own in zip((targets / sizes).T, free, strict=True):
-        regression = Regression(library, target, own)
-        regression.search([term for term, value in worth.items() if value > 1])
-        values, found = regression.worth()
-        worth |= {term: max(value, worth.get(term, 0.0)) for term, value in values.items()}
-        regressions, nonlinear = [*regressions, regression], nonlinear or found
+    for regression in regressions:
+        worth |= {term: max(own, worth.get(term, 0.0)) for term, own in regression.worth.items()}
+    nonlinear = any(regression.found for regression in regressions)
 
     ranked = sorted((term for term in worth if worth[term] > 1), key=lambda term: -worth[term])
     room = min(24 + 6 * len(regressions), 96, MAX_FEATURES - len(task.features))
@@ -104,6 +102,21 @@ def choose(data: DataSet, delay: int) -> Choice | None:
         [regression.fit for regression in regressions],
         nonlinear,
     )
+
+
+def _search(task: Task, rows: Rows, targets: Array) -> tuple[Library, list[Regression]]:
+    """The library that suits the least linear of the targets, and each target's terms in it."""
+    libraries, free = [Library(task, rows)], _free(task)
+    if task.angles and (midway := Library(task, rows, True)).signals != libraries[0].signals:
+        libraries.append(midway)
+    first, *others = np.argsort(-unexplained(targets.T, rows.features).var(axis=0), kind="stable")
+    trials = [Regression(library, targets[first], free[first]) for library in libraries]
+    best = int(trials[-1].evidence > trials[0].evidence + _MIDWAY_COST)
+    done = {first: trials[best]}
+    for row in others:
+        hints = [term for each in done.values() for term in each.found]
+        done[row] = Regression(libraries[best], targets[row], free[row], hints)
+    return libraries[best], [done[row] for row in range(len(targets))]
 
 
 def _departures(task: Task, rows: Rows, centre: Array) -> Array:

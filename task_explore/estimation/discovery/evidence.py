@@ -2,7 +2,7 @@
 
 Each coefficient is N(0, exp(attributes @ weights + boost)). The weights let terms learn from their
 relatives: that a signal plays no part, or that high orders fade. A term's own boost lets a few
-stand out. Weights, boosts and the noise maximise the evidence times their own normal priors.
+stand out. Weights, boosts and the noise maximise the evidence times their own priors.
 """
 
 from typing import NamedTuple
@@ -13,9 +13,11 @@ from scipy.optimize import minimize
 
 from task_explore.records import Array
 
-BOOST = 3.0  # standard deviation of a term's own part of its log variance
+_BOOST, _TAIL = 2.0, 8.0  # scale and degrees of freedom of the boosts' Student distribution
 LEAST_NOISE = 1e-8  # variance, where the target's is 1: sums of squares resolve no less
 _ORDINARY = 2.5  # standard deviations of a residual, beyond which its row counts for less
+# The likeliest prior variance is far below its mean, which is what an error bar needs.
+_CAUTION = 10.0
 _LOG_VARIANCES = -40.0, 10.0
 
 
@@ -50,9 +52,13 @@ class Fit(NamedTuple):
     log_evidence: float
 
     @property
+    def errors(self) -> Array:
+        return np.sqrt(np.einsum("ij,ij->i", self.root, self.root))
+
+    @property
     def scores(self) -> Array:
         """The squares of the coefficients in standard errors."""
-        return self.mean**2 / (np.einsum("ij,ij->i", self.root, self.root) + 1e-300)
+        return (self.mean / (self.errors + 1e-300)) ** 2
 
 
 def posterior(sums: Sums, variances: Array, noise: float) -> Fit:
@@ -109,7 +115,9 @@ def robust_fit(columns: Array, target: Array, start: Fit) -> Fit:
         freedom = max(sums.count - fit.determined.sum(), 0.0)
         noise = max((fit.misfit + noise) / (freedom + 1), LEAST_NOISE)
     correlation = serial_correlation(scale * (target - columns @ fit.mean))
-    return posterior(sums.tempered(correlation), start.variances, noise)
+    sums = sums.tempered(correlation)
+    wide = posterior(sums, _CAUTION * start.variances, noise)
+    return posterior(sums, start.variances, noise)._replace(root=wide.root)
 
 
 class Prior(NamedTuple):
@@ -121,16 +129,24 @@ class Prior(NamedTuple):
         return np.exp(np.clip(attributes @ self.weights + self.boosts, *_LOG_VARIANCES))
 
 
+def boost_cost(boosts: Array) -> Array:
+    """Less the log of their prior density."""
+    return (_TAIL + 1) / 2 * np.log1p((boosts / _BOOST) ** 2 / _TAIL)
+
+
 def best_prior(
     sums: Sums, attributes: Array, free: Array, means: Array, deviations: Array, start: Prior
-) -> tuple[Prior, Fit]:
-    """By L-BFGS. `means` and `deviations` are the weights' own; `free` is 0 at fixed terms."""
+) -> tuple[Prior, Fit, float]:
+    """By L-BFGS. `means` and `deviations` are the weights' own; `free` is 0 at fixed terms.
+
+    The last result is the log posterior density of the prior that was found.
+    """
     split, noise_unit = len(means), np.sqrt(8 / sums.count)
     # Units in which the curvatures are about alike.
     units = (deviations**-2 + 0.03 * (attributes**2).sum(axis=0)) ** -0.5
 
     def prior(z: Array) -> Prior:
-        return Prior(means + units * z[:split], BOOST * z[split:-1], np.exp(noise_unit * z[-1]))
+        return Prior(means + units * z[:split], _BOOST * z[split:-1], np.exp(noise_unit * z[-1]))
 
     def loss(z: Array) -> tuple[float, Array]:
         now = prior(z)
@@ -139,17 +155,18 @@ def best_prior(
         slopes = (fit.mean**2 / variances - fit.determined) / 2
         slopes *= (variances < np.exp(_LOG_VARIANCES[1])) | (slopes < 0)
         noise_slope = (fit.misfit / now.noise - sums.count + fit.determined.sum()) / 2
-        scores = np.r_[(now.weights - means) / deviations, z[split:-1]]
-        pull = np.r_[scores[:split] * units / deviations, z[split:-1], 0.0]
-        gain = np.r_[units * (slopes @ attributes), BOOST * slopes, noise_unit * noise_slope]
-        return scores @ scores / 2 - fit.log_evidence, pull - gain
+        scores, own = (now.weights - means) / deviations, z[split:-1]
+        pull = np.r_[scores * units / deviations, (_TAIL + 1) * own / (_TAIL + own**2), 0.0]
+        gain = np.r_[units * (slopes @ attributes), _BOOST * slopes, noise_unit * noise_slope]
+        return scores @ scores / 2 + boost_cost(now.boosts).sum() - fit.log_evidence, pull - gain
 
     z = np.r_[
-        (start.weights - means) / units, start.boosts / BOOST, np.log(start.noise) / noise_unit
+        (start.weights - means) / units, start.boosts / _BOOST, np.log(start.noise) / noise_unit
     ]
     bounds = [(-np.inf, np.inf)] * (len(z) - 1) + [
         (np.log(LEAST_NOISE) / noise_unit, 3 / noise_unit)
     ]
     options = {"maxiter": 30, "ftol": 0.0, "gtol": 0.1}
-    best = prior(minimize(loss, z, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x)
-    return best, posterior(sums, best.variances(attributes) * free, best.noise)
+    found = minimize(loss, z, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    best = prior(found.x)
+    return best, posterior(sums, best.variances(attributes) * free, best.noise), -found.fun

@@ -27,7 +27,7 @@ KINDS = {
     "below": Kind("min({x}, 0)", lambda x, w: np.minimum(x, 0.0), 5.0),
     "step": Kind("tanh({x}/{w})", lambda x, w: np.tanh(x / w), 6.0),
     "hill": Kind("exp(-({x}/{w})**2)", lambda x, w: np.exp(-((x / w) ** 2)), 6.0),
-    "cam": Kind("exp((cos({x}) - 1)/{w}**2)", lambda x, w: np.exp((np.cos(x) - 1) / w**2), 6.0),
+    "cam": Kind("exp(-(sin({x}/2)/{w})**2)", lambda x, w: np.exp(-((np.sin(x / 2) / w) ** 2)), 6.0),
 }
 SERIES = ("power", "sine", "cosine")  # any smooth function is a sum of their products
 MOVABLE = ("above", "below", "step", "hill", "cam")
@@ -67,13 +67,13 @@ class Factor(NamedTuple):
     @property
     def text(self) -> str:
         """As a task file would have it."""
-        x = name = self.signal.name
+        bare = self.signal.name
         if self.centre:
-            x = f"({name} {'-' if self.centre > 0 else '+'} {abs(self.centre):.12g})"
+            bare += f" {'-' if self.centre > 0 else '+'} {abs(self.centre):.12g}"
+        x = f"({bare})" if " + " in bare or " - " in bare else bare
         pattern = KINDS[self.kind].text
         if self.size == 1:
             pattern = pattern.removesuffix("**{w}").replace("{w}*{x}", "{x}")
-        bare = x[1:-1] if self.centre else x
         pattern = pattern.replace("({x})", "({bare})").replace("({x},", "({bare},")
         return pattern.format(x=x, bare=bare, w=f"{self.size:.12g}")
 

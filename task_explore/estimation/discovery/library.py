@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 from task_explore.estimation.data import Mask, Rows
 from task_explore.estimation.discovery import factors
-from task_explore.estimation.discovery.factors import KINDS, SERIES, Factor
+from task_explore.estimation.discovery.factors import KINDS, SERIES, Factor, Signal
 from task_explore.estimation.linear import or_else, unexplained
 from task_explore.estimation.priors import expected_sizes
 from task_explore.records import Array, is_number
@@ -37,13 +37,16 @@ class Library:
 
     The task's own features are the `given` columns, `features @ centring`. Every column is scaled
     to a size of about 1, so nothing that follows depends on units.
+
+    `midway` takes angles half a step ahead, as the midpoint rule does. A mechanism that moves
+    between its samples then needs far fewer terms.
     """
 
-    def __init__(self, task: Task, rows: Rows) -> None:
+    def __init__(self, task: Task, rows: Rows, midway: bool = False) -> None:
         self.task, self.count = task, len(rows.steps)
         points = np.hstack([rows.states, rows.inputs])
         points = np.vstack([points, _probes(task, points)])
-        formulas, self.signals = _signals(task, points[: self.count])
+        formulas, self.signals = _signals(task, rows, midway)
         self._values = dict(zip(self.signals, formulas(points).T, strict=True))
 
         prior = [*_GENERAL.values(), *[(0.0, _PRESENCE), (0.0, _ORDER)] * len(self.signals)]
@@ -179,9 +182,9 @@ def formulas_of(task: Task, texts: Sequence[str]) -> Formulas:
     return Formulas(parsed, task.feature_map.variables)
 
 
-def _signals(task: Task, points: Array) -> tuple[Formulas, list[factors.Signal]]:
+def _signals(task: Task, rows: Rows, midway: bool) -> tuple[Formulas, list[Signal]]:
     """The states and inputs that vary. With memory, also the rates that no sensor gives."""
-    measured = getattr(task, "measured", task.states)
+    measured, points = getattr(task, "measured", task.states), np.hstack([rows.states, rows.inputs])
     names, usual = measured + task.inputs, dict(zip(task.inputs, task.trim_input, strict=True))
     if getattr(task, "memory", 0):
         rates = [f"rate({name})" for name in measured]
@@ -196,7 +199,28 @@ def _signals(task: Task, points: Array) -> tuple[Formulas, list[factors.Signal]]
         for name, values in zip(names, formulas_of(task, names)(points).T, strict=True)
         if np.ptp(values) > 1e-9 * np.abs(values).max()
     ]
+    if midway:
+        values = formulas_of(task, [signal.name for signal in signals])(points)
+        changes = rows.targets - rows.states
+        changes[:, task.known_rows] += task.known_next(rows.states, rows.inputs)
+        signals = [
+            _ahead(signal, changes[:, measured.index(signal.name)], signals, values)
+            if signal.is_angle
+            else signal
+            for signal in signals
+        ]
     return formulas_of(task, [signal.name for signal in signals]), signals
+
+
+def _ahead(angle: Signal, changes: Array, signals: list[Signal], values: Array) -> Signal:
+    """The angle half a step on, if its changes are in proportion to some signal."""
+    slopes = changes @ values / np.sum(values**2, axis=0)
+    left = np.sum((changes[:, None] - slopes * values) ** 2, axis=0)
+    best = left.argmin()
+    if not left[best] < 0.3 * changes @ changes or signals[best].is_angle:
+        return angle
+    lead = f"{'+' if slopes[best] > 0 else '-'} {abs(slopes[best]) / 2:.2g}*{signals[best].name}"
+    return angle._replace(name=f"{angle.name} {lead}")
 
 
 def _probes(task: Task, points: Array) -> Array:
