@@ -70,7 +70,7 @@ class Library:
         self.centring = np.eye(len(phi))
         self.given_attributes = np.zeros((len(phi), len(self.weight_means)))
         self.given_attributes[:, 0] = 1.0
-        self.given_attributes[:, 4] = np.maximum(getattr(task, "feature_lags", 0) - 1, 0)
+        self.given_attributes[:, 4] = np.maximum(task.feature_lags - 1, 0)
         constant = np.flatnonzero(~phi.uses.any(axis=1))[:1]
         for index, (signal, place) in enumerate(
             zip(self.signals, phi.places(signals), strict=True)
@@ -184,9 +184,9 @@ def formulas_of(task: Task, texts: Sequence[str]) -> Formulas:
 
 def _signals(task: Task, rows: Rows, midway: bool) -> tuple[Formulas, list[Signal]]:
     """The states and inputs that vary. With memory, also the rates that no sensor gives."""
-    measured, points = getattr(task, "measured", task.states), np.hstack([rows.states, rows.inputs])
+    measured, points = task.measured, np.hstack([rows.states, rows.inputs])
     names, usual = measured + task.inputs, dict(zip(task.inputs, task.trim_input, strict=True))
-    if getattr(task, "memory", 0):
+    if task.memory:
         rates = [f"rate({name})" for name in measured]
         values = formulas_of(task, rates)(points)
         left = unexplained(values, formulas_of(task, names)(points)).var(axis=0)
@@ -225,12 +225,12 @@ def _ahead(angle: Signal, changes: Array, signals: list[Signal], values: Array) 
 
 def _probes(task: Task, points: Array) -> Array:
     """The data, spread wider, in new combinations, and on the way to where the cost is least."""
-    rng, measured = np.random.default_rng(0), getattr(task, "measured", task.states)
+    rng, measured = np.random.default_rng(0), task.measured
     n_x, n_z, middle = len(measured), len(task.states), points.mean(axis=0)
     stride, way = n_x + len(task.inputs), rng.random(_PROBES) * (np.arange(_PROBES) % 2)
     probes = np.empty((_PROBES, points.shape[1]))
     groups = [[i, *range(n_x + i, n_z, stride)] for i in range(n_x)]
-    groups += [[n_z + i, *range(2 * n_x + i, n_z, stride)] for i in range(len(task.inputs))]
+    groups += [task.input_columns(i) for i in range(len(task.inputs))]
     for group in groups:  # a variable, with its past
         drawn = points[rng.integers(len(points), size=_PROBES)][:, group]
         probes[:, group] = middle[group] + _STRETCH * (drawn - middle[group])
@@ -245,10 +245,9 @@ def _probes(task: Task, points: Array) -> Array:
 def _target(task: Task, states: Array) -> Array:
     """How far beyond these measured states the cost is least, within the limits."""
     middle, spread = states.mean(axis=0), or_else(states.std(axis=0))
-    at_rest = getattr(task, "at_rest", lambda x: x)
 
     def cost(z: Array) -> float:
-        return float(task.step_cost(at_rest(middle + spread * z), task.trim_input))
+        return float(task.step_cost(task.at_rest(middle + spread * z), task.trim_input))
 
     unit = abs(cost(np.ones(len(middle))) - cost(np.zeros(len(middle)))) or 1.0
     with np.errstate(all="ignore"):

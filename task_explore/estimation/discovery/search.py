@@ -20,7 +20,7 @@ ROUNDS, WORKING, PARENTS = 8, 110, 10
 _REWEIGHTINGS = 6
 _SHORTLIST, _ADMITTED = 40, 10  # in one round
 # Log Bayes factors: at which a term of a series is admitted, and any other.
-_PROMISING, _CONVINCING = 0.5, 4.0
+_PROMISING, _CONVINCING = 1.0, 4.0
 FOUND = 16.0  # squared standard errors at which a term is kept on the data's word
 _LOSS = 0.2  # the share of the predictive variance at the probes that elimination may lose
 _BOOSTS = np.arange(0.0, 27.0, 1.5)[:, None]
