@@ -31,6 +31,7 @@ from task_explore.bindings.accessors import (
 from task_explore.bindings.messages import (
     JOINT_STATE,
     Getter,
+    MissingEntry,
     getter,
     resolved,
     set_constant,
@@ -85,6 +86,7 @@ class Binding:
         self.names = [vector_names[index] for index in self.indices]
         self.fields = [first[index] for index in self.indices]
         self._readers: dict[type, list[Getter]] = {}
+        self._part_readers: dict[tuple[type, int], Getter] = {}
         self._stamps: dict[type, Getter] = {}
         self._target: tuple[Any, bool] = (None, False)
         self._writers: list[Writer] = []
@@ -100,6 +102,21 @@ class Binding:
             self._readers[type(message)] = readers
             return [read(message) for read in readers]
 
+    def read_part(self, message: Any) -> dict[int, float]:
+        """The values that a message has, by place in `names`. Others may come in other messages."""
+        found, readers = {}, self._part_readers
+        for place, field in enumerate(self.fields):
+            key = type(message), place
+            try:
+                if key not in readers:
+                    readers[key] = self._reader(message, field)
+                found[place] = readers[key](message)
+            except (LookupError, MissingEntry):
+                continue
+            except DataError:
+                self.read(message)  # names the topic
+        return found
+
     def read_each(self, message: Any) -> list[tuple[int, float]]:
         """The vector's index and value for each plain field, so twice for an input in two."""
         return [
@@ -108,19 +125,19 @@ class Binding:
             if not quaternion_of_angle(message, field.path)
         ]
 
-    def read_batch(self, sample: Any, batch: Any) -> Array:
-        """`read`, as (n, len(names)), of n messages shaped like `sample`.
+    def read_batch(self, sample: Any, batch: Any) -> dict[int, Array]:
+        """`read_part` of n messages shaped like `sample`.
 
         `batch` is one such message whose every number is an array (n,).
         """
-        columns = []
-        for field in self.fields:
-            with self._naming_the_topic():
-                parts, combine = self._extraction(sample, field)
+        columns = {}
+        for place in self.read_part(sample):
+            field = self.fields[place]
+            parts, combine = self._extraction(sample, field)
             numbers = np.column_stack([part(batch) for part in parts]).astype(np.float64)
             values = np.array([*map(combine, numbers.tolist())]) if combine else numbers[:, 0]
-            columns.append(values * field.scale + field.offset)
-        return np.column_stack(columns)
+            columns[place] = values * field.scale + field.offset
+        return columns
 
     def stamp_batch(self, sample: Any, batch: Any) -> NDArray[np.int64] | None:
         """`stamp` of a batch, as in `read_batch`."""

@@ -1,23 +1,21 @@
 """What a few seconds of a robot's messages say about its task file."""
 
-import math
 from collections.abc import Iterator
 from itertools import product
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from task_explore.bindings.agreement import Agreement, agreement, direction
+from task_explore.bindings.agreement import agreement, direction
 from task_explore.bindings.codecs import Binding, command_bindings, state_bindings
 from task_explore.bindings.control import ControlSignal
 from task_explore.bindings.hardware import hardware_faults
-from task_explore.bindings.rotations import euler_angle, rotated
-from task_explore.bindings.tracking import StateTracker
+from task_explore.bindings.tracking import Rounds, StateTracker
+from task_explore.bindings.twists import MOVE_IT, Finding, judgement, rate_findings, witness
+from task_explore.errors import DataError
 from task_explore.records import Array
-from task_explore.task.fields import Term
 from task_explore.task.task import Task
 
-_MOVE_IT = "drive the robot about, turning it too, while the check listens"
 # By the end of a command topic's name: its trap, and the file in examples/robots that avoids it.
 _TRAPS = {
     "cmd_velocity_world": (
@@ -26,15 +24,6 @@ _TRAPS = {
     ),
     "setpoint_accel/accel": ("cannot brake, so a stopped drone coasts on", "mavros"),
 }
-
-
-class Finding(NamedTuple):
-    """A `problem` would stop a run or spoil its result; a `warning` may."""
-
-    level: Literal["ok", "warning", "problem"]
-    subject: str
-    text: str
-    remedy: str = ""
 
 
 class Heard(NamedTuple):
@@ -62,8 +51,25 @@ def task_findings(task: Task) -> Iterator[Finding]:
                 yield Finding("warning", "task", text, f"add {name} to `angles`")
 
 
+def whole_samples(binding: Binding, heard: Heard) -> tuple[Heard, Array]:
+    """The messages that complete a sample, and the samples. A DataError says why none does."""
+    rounds, found, samples, lack = Rounds(binding), Heard([], []), [], DataError()
+    for time, message in zip(*heard, strict=True):
+        try:
+            samples.append(rounds.add(message))
+        except DataError as error:
+            lack = error
+        else:
+            found.times.append(time)
+            found.messages.append(message)
+    if len(samples) < min(len(heard.times), 2):
+        raise lack
+    return found, np.array(samples)
+
+
 def timing_findings(task: Task, binding: Binding, heard: Heard, topic: str) -> Iterator[Finding]:
     """Rate, gaps and clock offset of a state topic with at least two messages."""
+    heard, _ = whole_samples(binding, heard)
     gaps = np.diff(heard.times)
     period = float(gaps.mean())
     text = f"{1 / max(period, 1e-9):.1f} Hz, longest gap {gaps.max() * 1000:.0f} ms"
@@ -100,40 +106,9 @@ def timing_findings(task: Task, binding: Binding, heard: Heard, topic: str) -> I
 
 def twist_findings(task: Task, binding: Binding, heard: Heard, topic: str) -> Iterator[Finding]:
     """Whether an Odometry topic's twist agrees with its pose, and with its binding."""
-    rows = []
-    for message in heard.messages:
-        pose, twist = message.pose.pose, message.twist.twist
-        q = (pose.orientation.w, *_xyz(pose.orientation))
-        linear, turn = _xyz(twist.linear), rotated(q, _xyz(twist.angular))[2]
-        rows.append(
-            [*_xyz(pose.position), *linear, *rotated(q, linear), euler_angle(q, "yaw"), turn]
-        )
-    position, as_world, as_body, yaw, turn_rate = np.hsplit(np.array(rows), [3, 6, 9, 10])
-    times = _sample_times(binding, heard)
-
-    def compared(values: Array, rates: Array, fields: list[Term]) -> Agreement | None:
-        # A field's scale may mend the message's unit, or convert a sound one on purpose.
-        results = [agreement(times, values, rates * scale) for scale in (1.0, fields[0].scale)]
-        return results[1] if results[1] and results[1].holds else results[0]
-
-    if angular_fields := [field for field in binding.fields if "angular" in field.path]:
-        turning = compared(np.unwrap(yaw, axis=0), turn_rate, angular_fields)
-        yield _judged(turning, topic, "twist.angular", "the heading")
-    linear_fields = [field for field in binding.fields if "linear" in field.path]
-    if not linear_fields:
-        return
-    body, world = (compared(position, rates, linear_fields) for rates in (as_body, as_world))
-    if body is None or world is None or not (body.holds or world.holds):
-        scaled = world if world and world.scale else body
-        yield _judged(scaled, topic, "twist.linear", "the position")
-    elif max(body.error, world.error) < 2 * min(body.error, world.error) + 0.1:
-        text = "twist.linear agrees with the position, but its frame cannot be told at this heading"
-        yield Finding("warning", topic, text, "turn the robot by a right angle and check again")
-    else:
-        frame = "body" if body.error < world.error else "world"
-        text = f"twist.linear agrees with the position, in the {frame} frame"
-        remedy = _frame_remedy(task, frame, linear_fields)
-        yield Finding("problem" if remedy else "ok", topic, text, remedy)
+    if reader := witness(binding, "Odometry"):
+        witnessed = np.array([reader.read(message) for message in heard.messages])
+        yield from rate_findings(task, binding, _sample_times(binding, heard), witnessed, topic)
 
 
 def state_findings(task: Task, heard: list[Heard]) -> Iterator[Finding]:
@@ -143,7 +118,11 @@ def state_findings(task: Task, heard: list[Heard]) -> Iterator[Finding]:
     arrivals = [(t, i, k) for i, topic in enumerate(heard) for k, t in enumerate(topic.times)]
     placed = False
     for _, source, number in sorted(arrivals):
-        if not tracker.update(source, heard[source].messages[number]):
+        try:
+            steady = tracker.update(source, heard[source].messages[number])
+        except DataError:
+            continue
+        if not steady:
             text = "the robot's estimate jumped"
             yield Finding("warning", "state", text, "let its estimator settle before a run")
         if not placed and np.isfinite(tracker.state).all():
@@ -191,14 +170,14 @@ def direction_findings(
     if not all(len(topic.times) > 1 for _, topic in topics):
         if any(getattr(binding.spec, "mux_output", None) for binding in commands):
             text = "no commands were overheard, so the signs of the states are unchecked"
-            yield Finding("warning", "state", text, _MOVE_IT)
+            yield Finding("warning", "state", text, MOVE_IT)
         return
     begin = max(topic.times[0] for _, topic in topics)
     times = np.arange(begin, min(topic.times[-1] for _, topic in topics), task.dt)
     states, inputs = (np.zeros((len(times), len(names))) for names in (task.states, task.inputs))
     for binding, topic in topics:
-        values = np.array([binding.read(message) for message in topic.messages])
-        latest = np.searchsorted(topic.times, times, side="right") - 1
+        whole, values = whole_samples(binding, topic)
+        latest = np.searchsorted(whole.times[1:], times, side="right")
         (inputs if binding in commands else states)[:, binding.indices] = values[latest]
     expected, rows = states.copy(), task.learned_rows
     with np.errstate(all="ignore"):
@@ -208,7 +187,7 @@ def direction_findings(
     for name, row in zip(task.learned_states, rows, strict=True):
         alike = direction(states[:, row], expected[:, row], task.dt)
         if alike is None:
-            yield _judged(None, "state", f"the sign of {name}", "")
+            yield judgement(None, "state", f"the sign of {name}", "")
         elif alike:
             yield Finding("ok", "state", f"{name} follows the commands as `nominal` says")
         else:
@@ -229,41 +208,9 @@ def _known_findings(task: Task, times: Array, states: Array) -> Iterator[Finding
             values = states[:, [task.states.index(name)]]
             result = agreement(times, values, (following[:, [column]] - values) / task.dt)
             if result is not None:
-                yield _judged(result, "state", f"known.{name}", f"the measured {name}")
-
-
-def _judged(result: Agreement | None, subject: str, rate: str, quantity: str) -> Finding:
-    if result is None:
-        return Finding("warning", subject, f"too little movement to check {rate}", _MOVE_IT)
-    if result.holds:
-        return Finding("ok", subject, f"{rate} agrees with {quantity}")
-    if result.scale is None:
-        text = f"{rate} disagrees with {quantity} by {result.error:.0%}"
-        return Finding("problem", subject, text, "check the frames: world(), body(), enu()")
-    text = f"{rate} is {result.scale:.3g} times the rate of change of {quantity}"
-    in_degrees = abs(abs(result.scale) / math.degrees(1) - 1) < 0.2
-    factor = (
-        ("pi/180" if result.scale > 0 else "-pi/180") if in_degrees else f"{1 / result.scale:.2g}"
-    )
-    return Finding("problem", subject, text, f"scale its field: `{factor} * FIELD`")
-
-
-def _frame_remedy(task: Task, frame: str, fields: list[Term]) -> str:
-    if any(field.rotation == frame for field in fields):
-        return f"it needs no turning: remove {frame}() from its fields"
-    bound = [field.path for binding in state_bindings(task) for field in binding.fields]
-    # Without the heading among the states, a body-frame velocity cannot explain a position.
-    lost = any("position" in path for path in bound) and all(path[-1] != "yaw" for path in bound)
-    planar = [field for field in fields if field.path[-1] != "z" and not field.rotation]
-    if frame == "body" and lost and planar:
-        return "the task needs it in the world frame: write world(twist.twist.linear).x, and so on"
-    return ""
+                yield judgement(result, "state", f"known.{name}", f"the measured {name}")
 
 
 def _sample_times(binding: Binding, heard: Heard) -> Array:
     stamps = np.array([binding.stamp(message) or 0 for message in heard.messages]) / 1e9
     return stamps if stamps[-1] > stamps[0] > 0 else np.array(heard.times)
-
-
-def _xyz(vector: Any) -> tuple[float, float, float]:
-    return vector.x, vector.y, vector.z

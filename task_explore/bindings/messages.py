@@ -23,6 +23,17 @@ _NAME_LISTS = ("name", "joint_names")
 _ENTRY_NAMES = ("name", "child_frame_id")
 
 
+class MissingEntry(DataError):
+    """A list lacks an entry, which another message on the same topic may bring."""
+
+    def __str__(self) -> str:
+        # Worded only when shown: on a topic with split fields, most messages lack some.
+        where, key, names, count = self.args
+        if isinstance(key, str) and key not in names:
+            return f"in {where}, the name {not_one_of(key, names)}"
+        return f"{where} has {count} entries, and so none for [{key}]"
+
+
 def message_class(name: str) -> Any:
     """The installed class of a type such as nav_msgs/msg/Odometry or std_srvs/srv/Trigger."""
     package, *_, kind = name.split("/")
@@ -177,15 +188,10 @@ def _entry_names(owner: Any, entries: Sequence[Any]) -> list[str]:
 
 
 def _index(owner: Any, entries: Sequence[Any], key: int | str, where: str) -> int:
-    if isinstance(key, str):
-        names = _entry_names(owner, entries)
-        if key not in names:
-            raise DataError(f"in {where}, the name {not_one_of(key, names)}")
-        index = names.index(key)
-    else:
-        index = key
+    names = _entry_names(owner, entries) if isinstance(key, str) else []
+    index = key if isinstance(key, int) else names.index(key) if key in names else len(entries)
     if index >= len(entries):
-        raise DataError(f"{where} has {len(entries)} entries, and so none for [{key}]")
+        raise MissingEntry(where, key, names, len(entries))
     return index
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import median_filter
 
+from task_explore.logs.bursts import Retimed, retimed
 from task_explore.logs.streams import period_of
 from task_explore.logs.tally import Tally
 from task_explore.records import Array
@@ -27,11 +28,16 @@ class Clock(NamedTuple):
     stamps: Array | None
 
 
-def common_times(clocks: list[Clock], tally: Tally) -> list[Array]:
+def common_times(clocks: list[Clock], dt: float, tally: Tally) -> list[Array]:
     """Each topic's times on the clock of the first that has stamps, where physics runs."""
-    stamps = [_steady_stamps(clock, tally) for clock in clocks]
+    stamps = [_steady_stamps(clock, dt, tally) for clock in clocks]
+    spaced = retimed([clock.received for clock in clocks], stamps)
+    for clock, own, found in zip(clocks, stamps, spaced, strict=True):
+        _count(clock.topic, found, own is not None, dt, tally)
+    clocks = [c._replace(received=found.times) for c, found in zip(clocks, spaced, strict=True)]
+    blur = max(found.silence for found in spaced)  # offsets below this cannot be told
     leads = {
-        index: _lead(clocks[index], own, tally)
+        index: _lead(clocks[index], own, blur, tally)
         for index, own in enumerate(stamps)
         if own is not None
     }
@@ -48,12 +54,25 @@ def common_times(clocks: list[Clock], tally: Tally) -> list[Array]:
             if np.ptp(leads[main]) > _WANDERING:
                 apart = np.median(np.abs(lead - leads[index])) > _WANDERING / 4
             else:
-                apart = np.quantile(np.abs(lead - leads[index]), 0.9) > LATENCY
+                apart = np.quantile(np.abs(lead - leads[index]), 0.9) > LATENCY + blur
             times.append(own - leads[index] + lead if apart and index != main else own)
     return times
 
 
-def _steady_stamps(clock: Clock, tally: Tally) -> Array | None:
+def _count(topic: str, found: Retimed, stamped: bool, dt: float, tally: Tally) -> None:
+    bunched = f"samples of {topic} have a coarse or bursty clock, in steps of {found.silence:.3g} s"
+    if found.error > 1.05 * dt:
+        text = f"{bunched}, and no steady beat, so their timing cannot be recovered"
+        tally.add("timing", len(found.times), text, found.error)
+    elif found.offset > 1.05 * dt:
+        text = f"{bunched}, so delays and lags cannot be recovered to within {found.offset:.3g} s"
+        tally.add("timing", len(found.times), text, found.offset)
+    elif found.silence > dt / 4:
+        text = f"{bunched}: they were spaced by their {'stamps' if stamped else 'own rate'}"
+        tally.add("retimed", len(found.times), text, found.silence)
+
+
+def _steady_stamps(clock: Clock, dt: float, tally: Tally) -> Array | None:
     """The stamps without their jumps; None if there are none, or they tell nothing."""
     if clock.stamps is None or len(clock.stamps) < 2:
         return None
@@ -62,6 +81,13 @@ def _steady_stamps(clock: Clock, tally: Tally) -> Array | None:
         text = f"messages on {clock.topic} have no running stamp: the recorder's time is used"
         tally.add("no_stamp", len(clock.stamps), text)
         return None
+    (found,) = retimed([clock.stamps], [None])
+    if found.silence:  # the stamps themselves come from a coarse clock
+        if found.error and not retimed([clock.received], [None])[0].silence:
+            return None
+        _count(clock.topic, found, False, dt, tally)
+        clock, steps = clock._replace(stamps=found.times), np.diff(found.times)
+    assert clock.stamps is not None
     period = period_of(np.sort(clock.stamps))
     # A late message or a paused simulator moves the recorder's time, and not the stamp.
     least = max(3 * period, 0.1)
@@ -80,7 +106,7 @@ def _steady_stamps(clock: Clock, tally: Tally) -> Array | None:
     return stamps + np.median(clock.stamps[:_WINDOW] - stamps[:_WINDOW])
 
 
-def _lead(clock: Clock, stamps: Array, tally: Tally) -> Array:
+def _lead(clock: Clock, stamps: Array, blur: float, tally: Tally) -> Array:
     """How far the stamps run ahead of the recorder at each message, had it come at once."""
     ahead = stamps - clock.received
     smooth = _smoothed(ahead, _WINDOW)
@@ -93,7 +119,7 @@ def _lead(clock: Clock, stamps: Array, tally: Tally) -> Array:
         f"stamps on {clock.topic} have a clock offset: they run {abs(usual):.3f} s {way} the "
         f"recorder{drift}; the topics were put on one clock"
     )
-    tally.add("clock_offset", len(stamps), text, float(usual))
+    tally.add("clock_offset", len(stamps) * (max(-low, high) > blur), text, float(usual))
     return smooth + np.quantile(ahead - smooth, 0.9)
 
 

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from task_explore.bindings.agreement import stretches
 from task_explore.bindings.tracking import from_origin
-from task_explore.logs.alignment import states_at, step_times
+from task_explore.logs.alignment import inputs_over, states_at, step_times
+from task_explore.logs.consistency import check_consistency
 from task_explore.logs.sources import storage_files
 from task_explore.logs.streams import Signals, fresh_samples, sound_states
 from task_explore.logs.tally import Tally
@@ -28,11 +30,11 @@ def read_log(task: Task, path: Path, tally: Tally, definitions: Sequence[Path] =
     """Read a bag or a CSV file. `definitions` are folders with .msg files."""
     is_bag = bool(storage_files(path))
     if is_bag:
-        states, commands = _bag_signals(task, path, tally, definitions)
+        states, commands, conflicts = _bag_signals(task, path, tally, definitions)
     else:
         from task_explore.logs.columns import read_columns
 
-        states, commands = read_columns(task, path, tally)
+        states, commands, conflicts = read_columns(task, path, tally)
     timeout = task.log.command_timeout if task.log else None
     signals = Signals(
         [sound_states(stream, task.states, task.angles, tally) for stream in states],
@@ -40,6 +42,11 @@ def read_log(task: Task, path: Path, tally: Tally, definitions: Sequence[Path] =
     )
     times = step_times(task, signals, tally)
     values = states_at(task, signals, times, tally)
+    rows = stretches(len(times))
+    sample = np.hstack([values[rows], inputs_over(task, signals, times[rows])])
+    logged = [*(task.states[index] for each in states for index in each.indices), *task.inputs]
+    named = dict(zip([*task.states, *task.inputs], sample.T, strict=True))
+    check_consistency(task, times[rows], {n: named[n] for n in logged}, conflicts, is_bag, tally)
     if is_bag and task.robot and task.robot.origin and np.isfinite(values).any():
         values = from_origin(task, values, values[np.isfinite(values[:, 0]).argmax()])
     return Log(times, values, signals._replace(states=[]), tally)

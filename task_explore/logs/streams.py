@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from task_explore.bindings.twists import Finding
 from task_explore.logs.cleaning import Mask, is_gap, is_repeat
 from task_explore.logs.tally import Tally
 from task_explore.records import Array, is_number
@@ -26,6 +27,7 @@ class Signals(NamedTuple):
 
     states: list[Stream]
     commands: list[Stream]
+    conflicts: Sequence[Finding] = ()  # within its messages
 
 
 def period_of(times: Array) -> float:

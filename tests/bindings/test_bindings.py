@@ -117,7 +117,8 @@ def test_ned_arrays_and_microseconds_one_by_one_and_in_a_batch():
 
     names = ("timestamp", "position", "q", "velocity")
     batch = SimpleNamespace(**{name: np.stack([getattr(message, name)] * 2, -1) for name in names})
-    assert binding.read_batch(message, batch).tolist() == [binding.read(message)] * 2
+    columns = binding.read_batch(message, batch).values()
+    assert np.column_stack([*columns]).tolist() == [binding.read(message)] * 2
     assert binding.stamp_batch(message, batch).tolist() == [7000, 7000]
 
 

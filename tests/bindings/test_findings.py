@@ -59,9 +59,9 @@ def test_ready_files_lack_nothing_for_hardware(path):
     ("name", "heard", "expected"),
     [
         ("mavros", flight("body"), "ok odom .* body frame"),
-        ("mavros", flight("world"), r"problem odom .* world frame .* remove world\(\)"),
+        ("mavros", flight("world"), r"problem odom .* world frame .* to `vx: twist"),
         ("crazyswarm2", flight("world"), "ok odom .* world frame"),
-        ("crazyswarm2", flight("body"), r"problem odom .* write world\("),
+        ("crazyswarm2", flight("body"), r"problem odom .* to `vx: world\("),
         ("mavros", flight("world", heading=0.0), "warning odom .* cannot be told"),
         ("mavros", flight("body", speed=0.0, noise=0.02), "warning odom too little movement"),
     ],
@@ -77,7 +77,10 @@ def test_a_reversed_twist_is_named_and_its_remedy_satisfies_the_check():
         linear = message.twist.twist.linear
         linear.x, linear.y = -linear.x, -linear.y
     text = (ROBOTS / "crazyswarm2.yaml").read_text()
-    for factor, expected in (("", r"problem .* `-1 \* FIELD`"), ("-1 * ", "ok .* world frame")):
+    for factor, expected in (
+        ("", r"problem .* to `vx: -1 \* twist"),
+        ("-1 * ", "ok .* world frame"),
+    ):
         task = parse_task(text.replace(": twist.twist", f": {factor}twist.twist"), "mended")
         assert re.match(expected, said(twist_findings(task, *state_bindings(task), heard, "odom")))
 
