@@ -3,6 +3,7 @@
 import ctypes
 import re
 import subprocess
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -95,9 +96,24 @@ def random_model(seed):
             "inputs": dict(zip(inputs, laws, strict=True)),
         }
         parameters = rng.uniform(0, 0.5, 2)
+    memory = int(rng.choice([0, 0, 1, 3]))
+    if memory and linear:
+        file["cost"] += f" + (dt*rate({states[0]}) - ({aims[-1]}))**2"
+    elif memory:
+        file["policy"]["inputs"][inputs[0]] += f" - kd*dt*rate({states[0]})"
     task = te.Task(yaml.safe_dump(file), f"random {seed}")
     matrix = 0.8 * task.identity + 0.1 * rng.normal(size=task.identity.shape)
-    return model_on(task, matrix, int(rng.choice([0, 0, 1, 3])), parameters)
+    delay = int(rng.choice([0, 0, 1, 3]))
+    if not memory:
+        return model_on(task, matrix, delay, parameters)
+    lifted = task.lifted(memory)
+    added = (
+        0.1 * file["dt"] * rng.normal(size=(len(matrix), len(lifted.features) - len(task.features)))
+    )
+    if linear:
+        parameters = np.pad(parameters, (0, len(lifted.states) - len(parameters)))
+    full = model_on(lifted, np.hstack([matrix, added / memory]), delay, parameters)
+    return replace(model_on(task, matrix, delay), lifted=full)
 
 
 def python_policy(model, finite_horizon=False):
@@ -114,14 +130,15 @@ def python_policy(model, finite_horizon=False):
 
 
 def closed_loop(model, act, seed):
-    """The states and inputs of a disturbed episode in which the goal changes twice."""
-    task, rng = model.task, np.random.default_rng(seed)
-    x, sent, rows = rng.normal(size=len(task.states)), [task.trim_input] * model.delay, []
+    """The full states and the inputs of a disturbed episode in which the goal changes twice."""
+    task, n, rng = model.full.task, len(model.task.states), np.random.default_rng(seed)
+    x, sent, rows = task.at_rest(rng.normal(size=n)), [task.trim_input] * model.delay, []
     goals = [None, *rng.normal(size=(2, len(task.goal)))]
     for step in range(task.horizon):
-        sent.append(act(x, goals[3 * step // task.horizon]))
+        sent.append(act(x[:n], goals[3 * step // task.horizon]))
         rows.append([*x, *sent[-1]])
-        x = model.predict(x, sent[step]) + 0.05 * rng.normal(size=len(x))
+        x = model.full.predict(x, sent[step])
+        x[:n] += 0.05 * rng.normal(size=n)
     return np.array(rows)
 
 
@@ -136,11 +153,16 @@ def reader(model, folder):
     return READER["Exported"](folder / "export.json")
 
 
-def casadi_states(model, folder, start, inputs):
+def casadi_states(model, folder, path):
+    """The measured states that a `closed_loop`'s inputs lead to, by CasADi and by `simulate`."""
+    n = len(model.task.states)
+    start, inputs = path[0, :n], path[:, len(model.full.task.states) :]
     (folder / "model.casadi").write_bytes(casadi_file(model))
     step = casadi.Function.load(str(folder / "model.casadi"))
-    z = [*start, *list(model.task.trim_input) * model.delay]
-    return step.mapaccum(len(inputs))(z, inputs.T).full().T[:, : len(start)]
+    z = [*model.full.task.at_rest(start), *list(model.task.trim_input) * model.delay]
+    return step.mapaccum(len(inputs))(z, inputs.T).full().T[:, :n], model.simulate(start, inputs)[
+        1:
+    ]
 
 
 def pointer(values):

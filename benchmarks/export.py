@@ -31,9 +31,9 @@ def main(quick: bool = False) -> None:
                 plain = partial(reader(model, folder).act, finite_horizon=finite_horizon)
                 for form, act in {"C": compiled.policy(finite_horizon), "JSON": plain}.items():
                     errors[form].append(np.abs(closed_loop(model, act, seed) - expected).max())
-            states, inputs = np.hsplit(expected, [len(model.task.states)])
-            found = casadi_states(model, folder, states[0], inputs)
-            errors["CasADi"].append(np.abs(found - model.simulate(states[0], inputs)[1:]).max())
+            errors["CasADi"].append(
+                np.abs(np.subtract(*casadi_states(model, folder, expected))).max()
+            )
     print(f"The largest difference from Python in any state or input, over {count} tasks")
     for form, values in errors.items():
         print(f"  {form}: {np.max(values):.1e}")

@@ -36,7 +36,7 @@ def to_c(model: Model, name: str = "model") -> dict[str, str]:
             f"'{shorten(name)}' cannot begin the names in C: call the file something like "
             "my_robot.c, in letters, digits and _"
         )
-    task = model.task
+    full, task = model.full, model.full.task
 
     def fill(template: str, **parts: object) -> str:
         return Template(template).substitute(parts, p=name, P=name.upper())
@@ -45,6 +45,8 @@ def to_c(model: Model, name: str = "model") -> dict[str, str]:
         "DT": task.dt,
         "DELAY": model.delay,
         "HORIZON": task.horizon,
+        "MEMORY": model.memory,
+        "MEASURED": len(model.task.states),
         "STATES": len(task.states),
         "INPUTS": len(task.inputs),
         "GOALS": len(task.goal),
@@ -56,11 +58,11 @@ def to_c(model: Model, name: str = "model") -> dict[str, str]:
         "goal": task.goal_values,
         "trim": task.trim_input,
         "safe_command": task.limit_input(safe_input(task)),
-        "state_limits": task.state_bounds,
+        "state_limits": model.task.state_bounds,
         "input_limits": task.input_bounds,
     }
     public = [_table(f"{name}_{key}", values) for key, values in constants.items() if len(values)]
-    declared, defined = _policy(model, fill) if model.stabilising else ("", "")
+    declared, defined = _policy(full, fill) if model.stabilising else ("", "")
     header = fill(
         c_templates.HEADER,
         about=_about(model, name),
@@ -78,7 +80,7 @@ def to_c(model: Model, name: str = "model") -> dict[str, str]:
         definitions="\n".join(public),
         helpers="\n".join(c_helpers(basis + defined)),
         basis=basis,
-        matrix=_private(matrix=model.matrix),
+        matrix=_private(matrix=full.matrix),
         rows="\n    ".join(f"next[{row}] = {rows[row]};" for row in sorted(rows)),
         policy=defined,
     )
@@ -119,7 +121,7 @@ def _policy(model: Model, fill: Any) -> tuple[str, str]:
 
 
 def _about(model: Model, name: str) -> str:
-    task = model.task
+    task = model.full.task
     orders = {"States": task.states, "Inputs": task.inputs, "Goal": list(task.goal)}
     return _comment(
         f"The task '{task.name}', exported by task-explore {__version__}.",
@@ -136,6 +138,7 @@ def _about(model: Model, name: str) -> str:
             for title, names in orders.items()
             if names
         ),
+        *["past(name, k) is its value k steps ago; for an input, as it acted."] * bool(task.memory),
         "Limits are the lowest values, then the highest. The time is in seconds.",
     )
 

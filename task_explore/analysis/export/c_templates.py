@@ -14,8 +14,11 @@ $sizes
 
 $declarations
 
+/* The state x of a robot that has long been as measured, under the input u. */
+void ${p}_at_rest(const double *measured, const double *u, double *x);
+
 /* The expected next state, where u is the input that acts now: the one sent ${P}_DELAY steps ago.
- * next may be x. */
+ * x has ${P}_STATES values: the ${P}_MEASURED ones, then any past. next may be x. */
 void ${p}_step(const double *x, const double *u, double *next);
 $policy
 #ifdef __cplusplus
@@ -37,6 +40,9 @@ typedef enum {
 typedef struct {
     unsigned long long step; /* calls since the reset; the time is step * ${P}_DT */
     double sent[${P}_DELAY + 1][${P}_INPUTS]; /* oldest first */
+    double x[${P}_STATES]; /* the last state, with its past */
+    int started;
+    unsigned long long missed; /* states lost since the last good one */
 } ${p}_controller;
 
 /* Call this first, and after any pause. held is the input now in force, or NULL for trim. */
@@ -68,12 +74,18 @@ SOURCE = """\
 #if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
 #error "compile this file without -ffast-math, which removes its checks for NaN"
 #endif
+typedef char double_must_have_64_bits[sizeof(double) >= 8 ? 1 : -1];
 
-enum { NX = ${P}_STATES, NU = ${P}_INPUTS, NPHI = $n_phi };
+enum { NX = ${P}_STATES, NM = ${P}_MEASURED, NU = ${P}_INPUTS, NPHI = $n_phi };
 
 $definitions
 
 $helpers
+
+static void copy(const double *from, int n, double *to)
+{
+    for (int i = 0; i < n; i++) to[i] = from[i];
+}
 
 static double dot(const double *a, const double *b, int n)
 {
@@ -85,6 +97,15 @@ static double dot(const double *a, const double *b, int n)
 /* The features, then the known next states. */
 $basis
 $matrix
+
+void ${p}_at_rest(const double *measured, const double *u, double *x)
+{
+    copy(measured, NM, x);
+    for (int i = NM; i < NX; i += NM + NU) {
+        copy(measured, NM, x + i);
+        copy(u, NU, x + i + NM);
+    }
+}
 
 void ${p}_step(const double *x, const double *u, double *next)
 {
@@ -98,11 +119,6 @@ POLICY = """
 enum { DELAY = ${P}_DELAY, NCONTEXT = 1 + ${P}_GOALS }; /* the context: the time, then the goal */
 
 typedef void control_law(const double *x, const double *context, unsigned long long k, double *u);
-
-static void copy(const double *from, int n, double *to)
-{
-    for (int i = 0; i < n; i++) to[i] = from[i];
-}
 
 static int below(const double *values, int n, double bound)
 {
@@ -125,20 +141,48 @@ static void limit(double *u)
 $tables
 
 $law
+/* Move the past along by a step, and take in the measured state unless it is lost (NULL). The
+ * states that were lost are interpolated when the next good one comes. */
+static void remember(${p}_controller *controller, const double *measured)
+{
+    double *x = controller->x;
+    if (!controller->started) {
+        if (measured) ${p}_at_rest(measured, controller->sent[0], x);
+        controller->started = measured != 0;
+        return;
+    }
+    for (int i = NX - 1; i >= NM; i--)
+        x[i] = i < 2 * NM ? x[i - NM] : i < 2 * NM + NU ? controller->sent[0][i - 2 * NM]
+                                                        : x[i - NM - NU];
+    if (!measured) {
+        controller->missed++;
+        return;
+    }
+    for (int k = 1; k <= ${P}_MEMORY && (unsigned)k <= controller->missed; k++)
+        for (int i = 0; i < NM; i++)
+            x[k * (NM + NU) - NU + i] =
+                measured[i] + (x[i] - measured[i]) * k / (double)(controller->missed + 1);
+    controller->missed = 0;
+    copy(measured, NM, x);
+}
+
 static ${p}_status decide(
-    control_law *law, ${p}_controller *controller, const double *measured, const double *goal,
-    double *u)
+    control_law *law, int law_ends, ${p}_controller *controller, const double *measured,
+    const double *goal, double *u)
 {
     double x[NX], context[NCONTEXT], beside[NU];
     const double *last = controller->sent[DELAY];
+    const int seen = below(measured, NM, 1e100);
     copy(own_context, NCONTEXT, context);
     if (goal) copy(goal, NCONTEXT - 1, context + 1);
     context[0] = (double)controller->step * ${P}_DT + DELAY * ${P}_DT;
-    copy(measured, NX, x);
-    if (!below(x, NX, 1e100) || !below(context, NCONTEXT, 1e100) || !below(last, NU, 1e100))
+    remember(controller, seen ? measured : 0);
+    if (!seen || !below(context, NCONTEXT, 1e100) || !below(last, NU, 1e100))
         return ${P}_BAD_ARGUMENT;
+    if (law_ends && controller->step >= ${P}_HORIZON) return ${P}_FINISHED;
 
     /* The law acts on the state predicted for when its input arrives. */
+    copy(controller->x, NX, x);
     for (int k = 1; k <= DELAY; k++) ${p}_step(x, controller->sent[k], x);
     law(x, context, controller->step + DELAY, u);
     limit(u);
@@ -168,7 +212,8 @@ static ${p}_status finish(${p}_status status, ${p}_controller *controller, doubl
 
 void ${p}_reset(${p}_controller *controller, const double *held)
 {
-    controller->step = 0;
+    controller->step = controller->missed = 0;
+    controller->started = 0;
     for (int k = 0; k <= DELAY; k++) copy(held ? held : ${p}_trim, NU, controller->sent[k]);
 }
 
@@ -180,7 +225,7 @@ void ${p}_sent(${p}_controller *controller, const double *u)
 ${p}_status ${p}_policy(
     ${p}_controller *controller, const double *measured, const double *goal, double *u)
 {
-    return finish(decide(stationary, controller, measured, goal, u), controller, u);
+    return finish(decide(stationary, 0, controller, measured, goal, u), controller, u);
 }
 $episode"""
 
@@ -188,8 +233,7 @@ EPISODE = """
 ${p}_status ${p}_episode_policy(
     ${p}_controller *controller, const double *measured, const double *goal, double *u)
 {
-    if (controller->step >= ${P}_HORIZON) return finish(${P}_FINISHED, controller, u);
-    return finish(decide(episode, controller, measured, goal, u), controller, u);
+    return finish(decide(episode, 1, controller, measured, goal, u), controller, u);
 }
 """
 

@@ -46,7 +46,10 @@ def lqr_tables(policy: LqrPolicy) -> tuple[Formulas, LqrTables]:
     episode = lqr.finite_horizon(policy.transition, lqr.step_costs(cost))
     driven = slopes[:, n_x:]
     curvature = cost.weights[n_x:, n_x:] + driven.T @ episode.next_values[:, :n_x, :n_x] @ driven
-    response = -np.linalg.inv(curvature)
+    # Rounding can make it singular where the inputs barely reach an unstable state.
+    size = np.sqrt(np.abs(np.einsum("kii->ki", curvature)))
+    scale = size[:, :, None] * size[:, None, :]
+    response = -np.linalg.pinv(curvature / scale) / scale
     return reference, LqrTables(steady.feedback, preview, episode.gains, weights, slopes, response)
 
 

@@ -23,7 +23,7 @@ VERSION = 1
 
 def exported(model: Model) -> dict[str, Any]:
     """What the files hold; docs/export.md describes each entry."""
-    task, space = model.task, state_space(model)
+    full, task, space = model.full, model.full.task, state_space(model)
     x, u, context = task.states, task.inputs, ["t", *task.goal]
     entries = {
         "name": task.name,
@@ -34,31 +34,34 @@ def exported(model: Model) -> dict[str, Any]:
         "dt": task.dt,
         "horizon": task.horizon,
         "delay": model.delay,
-        "states": x,
+        "states": model.task.states,
         "inputs": u,
         "angles": task.angles,
-        "start": task.start_state,
+        "start": model.task.start_state,
         "trim": task.trim_input,
         "safe_command": task.limit_input(safe_input(task)),
         "goal_names": list(task.goal),
         "goal": task.goal_values,
-        "state_limits": finite(task.state_bounds),
+        "state_limits": finite(model.task.state_bounds),
         "input_limits": finite(task.input_bounds),
         "max_change": finite(task.max_change),
         "learned_states": model.learned_states,
         "features": model.feature_names,
         "define": [f"{name} = {text}" for name, text in task.define.items()],
-        "phi": as_text(task.feature_map, x, u),
         "matrix": model.matrix,
         "standard_errors": model.standard_errors,
         "noise": model.dynamics.noise,
+        "memory": model.memory,
+        "full_states": x,
+        "phi": as_text(task.feature_map, x, u),
+        "full_matrix": full.matrix,
         "known": _equations(task.known_states, as_text(task.known_next, x, u)),
         "cost": as_text(task.cost_formula, x, u, context)[0],
         "fallback": _equations(u, as_text(task.fallback_law, x, context)),
         "design": task.design,
         "serve": task.serve,
     }
-    policy = model.law()
+    policy = full.law()
     if isinstance(policy, LqrPolicy):
         reference, tables = lqr_tables(policy)
         entries |= {"reference": as_text(reference, context), **tables._asdict()}

@@ -1,4 +1,4 @@
-"""A model as a system whose state includes the delay: matrices, python-control and CasADi."""
+"""A model as a system whose state includes memory and delay: for python-control and CasADi."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 class StateSpace(NamedTuple):
     """z_next = A z + B u + offset, for the input u that is sent now.
 
-    z holds the states that the model needs, then the inputs that are still on their way, the
-    oldest first.
+    z holds the states that the model needs, with any past, then the inputs that are still on
+    their way, the oldest first.
     """
 
     A: Array
@@ -33,7 +33,7 @@ class StateSpace(NamedTuple):
 
 def state_space(model: Model) -> StateSpace | None:
     """The model as matrices; None if it is not linear."""
-    task = model.task
+    task = model.full.task
     if not is_affine(task):
         return None
     curved = not task.known_next.affine.all()
@@ -42,7 +42,7 @@ def state_space(model: Model) -> StateSpace | None:
     ]
     n_x, n_u, n = len(task.states), len(task.inputs), len(kept)
     points = np.eye(n_x + n_u + 1, n_x + n_u)
-    following = model.predict(points[:, :n_x], points[:, n_x:])[:, kept]
+    following = model.full.predict(points[:, :n_x], points[:, n_x:])[:, kept]
     slopes = (following[:-1] - following[-1]).T
     size = n + model.delay * n_u
     joint = with_delay(np.hstack([slopes[:, kept], slopes[:, n_x:]]), model.delay)
@@ -71,7 +71,7 @@ def to_control(model: Model) -> Any:
     inputs, driven = list(model.task.inputs), space.B
     if space.offset.any():
         inputs, driven = [*inputs, "one"], np.column_stack([driven, space.offset])
-    outputs = space.names[: len(space.names) - model.delay * len(model.task.inputs)]
+    outputs = [name for name in model.task.states if name in space.names]
     names = {"inputs": inputs, "outputs": outputs, "states": space.names}
     return control.ss(space.A, driven, np.eye(len(outputs), len(driven)), 0, model.task.dt, **names)
 
@@ -79,7 +79,7 @@ def to_control(model: Model) -> Any:
 def to_casadi(model: Model) -> Any:
     """The CasADi function z_next = step(z, u), for the input u that is sent now.
 
-    z holds the states, then the inputs that are still on their way, the oldest first.
+    z holds the states and any past, then the inputs that are still on their way, the oldest first.
     """
     try:
         import casadi
@@ -89,12 +89,12 @@ def to_casadi(model: Model) -> Any:
     def library(name: str) -> Any:
         return getattr(casadi, f"f{name}" if name in ("abs", "min", "max") else name)
 
-    task = model.task
+    task = model.full.task
     z = [casadi.SX.sym(name) for name in task.states + _waiting(model)]
     u = [casadi.SX.sym(name) for name in task.inputs]
     basis = as_graph(task.basis, library, (z + u)[: len(task.states) + len(u)])
     # Zeros that are structural keep an optimiser's Jacobians sparse.
-    matrix = casadi.sparsify(casadi.DM(task.basis_matrix(model.matrix)))
+    matrix = casadi.sparsify(casadi.DM(task.basis_matrix(model.full.matrix)))
     following = casadi.vertcat(matrix @ casadi.vertcat(*basis), *(z + u)[len(task.states + u) :])
     arguments = [casadi.vertcat(*z), casadi.vertcat(*u)]
     return casadi.Function("step", arguments, [casadi.densify(following)], ["z", "u"], ["z_next"])

@@ -35,12 +35,12 @@ def cart(law=None, delay=0, **changes):
 @pytest.mark.parametrize("seed", range(16))
 def test_c_follows_python_in_closed_loop(seed, tmp_path):
     model = rig.random_model(seed)
-    compiled, n_x = Compiled(model, tmp_path, "-O3"), len(model.task.states)
+    compiled, n_x = Compiled(model, tmp_path, "-O3"), len(model.full.task.states)
     for finite_horizon in {False, model.task.design == "lqr"}:
         expected = closed_loop(model, python_policy(model, finite_horizon), seed)
         assert_close(closed_loop(model, compiled.policy(finite_horizon), seed), expected)
     for row in expected:
-        assert_close(compiled.step(row[:n_x], row[n_x:]), model.predict(row[:n_x], row[n_x:]))
+        assert_close(compiled.step(row[:n_x], row[n_x:]), model.full.predict(row[:n_x], row[n_x:]))
 
 
 def test_a_fault_gives_trim_and_the_next_good_state_is_served(tmp_path):
@@ -51,6 +51,22 @@ def test_a_fault_gives_trim_and_the_next_good_state_is_served(tmp_path):
         assert compiled.call(x, goal) == (BAD_ARGUMENT, 0.25)
     assert compiled.call([1, 0], finite_horizon=True) == (FINISHED, 0.25)
     assert compiled.call([1, 0]) == (OK, pytest.approx(model.law()([1, 0])))
+
+
+@pytest.mark.parametrize("lost", [1, 2, 5])
+def test_lost_states_are_interpolated_in_the_memory(lost, tmp_path):
+    plain = cart("-k*p - rate(p)", delay=1)
+    lifted = plain.task.lifted(3)
+    matrix = 0.02 * np.random.default_rng(0).normal(size=lifted.identity.shape)
+    model = replace(plain, lifted=rig.model_on(lifted, matrix, 1, [1.0]))
+    compiled, law, sent = Compiled(model, tmp_path), model.law(), []
+    compiled.reset()
+    for step, x in enumerate(np.linspace([0.1, 0.2], [0.3, -0.1], lost + 4)):
+        missing = 2 <= step < 2 + lost
+        expected = law(x, history=sent)
+        status, u = compiled.call(x + (np.nan if missing else 0))
+        assert (status, u) == ((BAD_ARGUMENT, 0.25) if missing else (OK, pytest.approx(expected)))
+        sent.append(u)
 
 
 def test_an_undefined_law_is_taken_beside_its_gap_or_is_a_fault(tmp_path):

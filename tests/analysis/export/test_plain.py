@@ -18,15 +18,15 @@ from task_explore.cli import build_app
 @pytest.mark.parametrize("seed", range(16))
 def test_the_manuals_reader_follows_python_in_closed_loop(seed, tmp_path):
     model = rig.random_model(seed)
-    task, n_x = model.task, len(model.task.states)
+    task, n_x = model.full.task, len(model.full.task.states)
     for finite_horizon in {False, task.design == "lqr"}:
         reader = rig.reader(model, tmp_path)
         expected = closed_loop(model, python_policy(model, finite_horizon), seed)
         act = partial(reader.act, finite_horizon=finite_horizon)
         assert_close(closed_loop(model, act, seed), expected)
     x, u = np.split(expected[-1], [n_x])
-    assert_close(reader.step(x, u), model.predict(x, u))
-    names = [*reader.states, *reader.inputs, "t", *reader.goal_names]
+    assert_close(reader.step(x, u), model.full.predict(x, u))
+    names = [*reader.full_states, *reader.inputs, "t", *reader.goal_names]
     cost = rig.READER["evaluate"]([reader.cost], names, [*x, *u, 0.7, *reader.goal])
     assert_close(cost, task.step_cost(x, u, 0.7))
     assert all(f"`{key}`" in rig.MANUAL for key in exported(model))
@@ -38,10 +38,19 @@ def test_a_stationary_gain_is_given_only_where_it_is_right_at_all_times():
         entries, x = exported(model), np.ones(len(model.task.states))
         given.append("stationary_gain" in entries)
         if given[-1] and not model.delay:
-            u = model.task.limit_input(entries["stationary_gain"] @ [*x, 1])
+            u = model.task.limit_input(
+                entries["stationary_gain"] @ [*model.full.task.at_rest(x), 1]
+            )
             assert_close(u, model.law()(x, time=12.3))
         assert given[-1] != bool(re.search(r"\bt\b", model.task.define["mix"] + model.task.cost))
     assert set(given) == {True, False}
+
+
+def test_a_model_that_defeats_the_riccati_recursion_is_still_written():
+    text = "{dt: 1, horizon: 400, power: 1, states: [p], inputs: [a, b], features: [p, a, b], "
+    task = te.Task(text + "cost: p**2 + a**2 + b**2}", "twin inputs")
+    entries = exported(rig.model_on(task, np.array([[3, 1e9, 1e9]])))
+    assert np.isfinite(entries["response"]).all()
 
 
 def export(*arguments):

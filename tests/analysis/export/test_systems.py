@@ -30,6 +30,20 @@ def test_python_control_moves_as_the_model_does(delay):
     )
 
 
+def test_python_control_includes_the_memory():
+    models = [model for model in map(rig.random_model, range(0, 16, 2)) if model.memory]
+    assert models
+    for model in models:
+        system, task = to_control(model), model.task
+        inputs = np.random.default_rng(0).normal(size=(20, len(task.inputs)))
+        rest = dict(zip(model.full.task.states, model.full.task.start_state, strict=True))
+        z = [rest[name] for name in system.state_labels if name in rest]
+        z += list(task.trim_input) * model.delay
+        found = control.forced_response(system, U=np.vstack([inputs.T, np.ones(20)]), X0=z)
+        shown = np.isin(task.states, system.output_labels)
+        rig.assert_close(found.outputs.T, model.simulate(task.start_state, inputs)[:-1, shown])
+
+
 def test_a_nonlinear_model_exports_its_parameters_and_no_system():
     model = model_of("car")
     entries = exported(model)
@@ -43,9 +57,7 @@ def test_a_nonlinear_model_exports_its_parameters_and_no_system():
 def test_casadi_moves_as_the_model_does(seed, tmp_path):
     model = rig.random_model(seed)
     path = rig.closed_loop(model, rig.python_policy(model), seed)
-    states, inputs = np.hsplit(path, [len(model.task.states)])
-    found = rig.casadi_states(model, tmp_path, states[0], inputs)
-    rig.assert_close(found, model.simulate(states[0], inputs)[1:])
+    rig.assert_close(*rig.casadi_states(model, tmp_path, path))
 
 
 def test_the_manuals_optimiser_plans_what_the_model_then_does():
