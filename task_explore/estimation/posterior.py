@@ -17,6 +17,7 @@ class Posterior(NamedTuple):
     mean: Array  # (n_learned, n_phi)
     covariance: Array  # (n_learned, n_phi, n_phi)
     determined: Mask  # (n_learned, n_phi)
+    margin: Array | None = None  # the part of `covariance` that is only caution
 
     def scores(self, centre: Array) -> tuple[Array, Array]:
         """Each entry's distance from `centre` in standard errors, and those errors (1 if fixed)."""

@@ -19,10 +19,11 @@ from task_explore.records import Array
 
 WIDTHS = np.array([0.0, 0.8, 2.0, 5.0, 16.0])  # of the components, in standard errors
 PSEUDO_COUNTS = np.array([0.5, 0.5, 0.2, 0.1, 0.5])  # entries credited to each before the data
-CERTAIN = 10.0  # standard errors from the centre beyond which an entry is plainly not zero
+FEW = 8  # entries in doubt; more speak for themselves, and the credits fade
+CERTAIN = 7.5  # standard errors from the centre beyond which an entry is plainly not zero
 ACTS = 4.0  # standard errors at which an input has shown that it does something
 RARE = 8.0  # steps: a feature that has been near its peak on fewer has hardly been seen
-DOUBT = 0.03  # share of the least-squares covariance that is always kept
+MARGIN = 0.06  # of the variance that the prior takes away, kept for couplings too weak to show
 WARM_UP, SWEEPS = 4, 24
 
 
@@ -67,17 +68,20 @@ def shrink(
     precision = np.linalg.inv(correlation + start[..., None] * np.eye(start.shape[1]))
     counts = PSEUDO_COUNTS.copy()
     counts[-1] += np.count_nonzero(eligible & ~doubtful)
+    # Data hardly tell a narrow component from the point mass, so a fixed credit would never yield.
+    counts *= min(FEW / np.count_nonzero(doubtful), 1.0) ** 3
     pull, entries = np.einsum("ijk,ik->ij", precision, scores * doubtful), np.argwhere(doubtful)
     pulls, gain = _sample(precision, pull, start, entries, WIDTHS**2, counts, uniforms, WARM_UP)
     pull = pulls.mean(axis=1)
     scatter = pulls - pull[:, None]
     gain -= scatter.swapaxes(1, 2) @ scatter / pulls.shape[1]
     share = independence(noise)[:, None]
-    gain *= (1 - DOUBT) * (share * (2 - share))[..., None]
+    removed = reach @ gain @ reach.swapaxes(1, 2) * (share * (2 - share))[..., None]
     return Posterior(
         posterior.mean - share * np.einsum("ijk,ik->ij", reach, pull),
-        posterior.covariance - reach @ gain @ reach.swapaxes(1, 2),
+        posterior.covariance - (1 - MARGIN) * removed,
         posterior.determined,
+        MARGIN * removed,
     )
 
 

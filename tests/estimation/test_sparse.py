@@ -26,7 +26,7 @@ def loss_ratio(rig, systems, **world):
 def test_the_sampler_agrees_with_summing_over_every_assignment(monkeypatch):
     weights = np.array([0.5, 0.1, 0.1, 0.1, 0.2])
     monkeypatch.setattr(sparse, "PSEUDO_COUNTS", 1e9 * weights)
-    monkeypatch.setattr(sparse, "DOUBT", 0.0)
+    monkeypatch.setattr(sparse, "MARGIN", 0.0)
     monkeypatch.setattr(sparse, "SWEEPS", 40_000)
     estimate = np.array([2.5, -1.0, 0.4])
     covariance = np.array([[1.0, -0.8, 0.3], [-0.8, 1.0, 0.0], [0.3, 0.0, 1.0]])
