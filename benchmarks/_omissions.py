@@ -130,7 +130,9 @@ class Episodes:
         outside = joint.bias + joint.gain * self._gust + joint.noise / DT * draws[1]
         outside += joint.gravity * np.sin(2 * p) - joint.drag * v * np.abs(v)
         if self._bodies:
-            self.state = np.array([body(*each) for body, *each in zip(self._bodies, u, outside, strict=True)])
+            self.state = np.array(
+                [body(*each) for body, *each in zip(self._bodies, u, outside, strict=True)]
+            )
         elif joint.resonance:
             self._flex(u, outside)
         else:
