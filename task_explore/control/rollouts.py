@@ -12,7 +12,7 @@ from task_explore.models.compiled import advance_lanes, limit_lanes
 from task_explore.models.dynamics import Dynamics, covariance_root, plausible_matrices
 from task_explore.models.rollout import FARTHEST
 from task_explore.records import Array
-from task_explore.task.kernels import call, compiled, kernels
+from task_explore.task.kernels import Stepper, call, compiled, kernels
 from task_explore.task.task import Task
 
 LANES = 16  # episodes that run abreast, in one block
@@ -20,7 +20,7 @@ HIGHEST_COST = 1e100
 
 
 class _Setting(NamedTuple):
-    step_kernels: tuple[int, int]
+    step_kernels: Stepper
     law_kernel: int
     cost_kernel: int
     dt: float

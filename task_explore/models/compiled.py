@@ -2,7 +2,7 @@
 
 from task_explore.models.rollout import FARTHEST
 from task_explore.records import Array
-from task_explore.task.kernels import call, compiled
+from task_explore.task.kernels import Stepper, call, compiled
 
 
 @compiled
@@ -18,17 +18,22 @@ def limit_lanes(inputs: Array, previous: Array, bounds: Array, max_change: Array
 
 @compiled
 def advance_lanes(
-    kernels: tuple[int, int], matrices: Array, point: Array, basis: Array, noise: Array
+    stepper: Stepper, matrices: Array, point: Array, basis: Array, noise: Array
 ) -> None:
     """Move the states in `point` (n_x + n_u, lanes) on, under the acting inputs below them.
 
-    `kernels` is `Kernels.step(lanes)`. `matrices` (n_x, n_basis, lanes) holds each lane's basis
+    `stepper` is `Kernels.step(lanes)`. `matrices` (n_x, n_basis, lanes) holds each lane's basis
     matrix, and `noise` (n_x, lanes) is added. `basis` (n_basis, lanes) is scratch.
     """
     n_x, _, lanes = matrices.shape
-    call(kernels[0], lanes, point, basis, basis)
+    call(stepper.basis_kernel, lanes, point, basis, basis)
     for i in range(n_x):
-        call(kernels[1], lanes, basis, matrices[i], point[i])
+        known = stepper.known[i]
+        if known < 0:
+            call(stepper.dot_kernel, lanes, basis, matrices[i], point[i])
+        else:
+            for lane in range(lanes):
+                point[i, lane] = basis[known, lane]
     for i in range(n_x):
         for lane in range(lanes):
             value = point[i, lane] + noise[i, lane]

@@ -9,7 +9,7 @@ from task_explore.models.compiled import advance_lanes, limit_lanes
 from task_explore.models.dynamics import Dynamics, covariance_root, draw
 from task_explore.records import Array
 from task_explore.safety.constraints import Constraints
-from task_explore.task.kernels import call, compiled, kernels
+from task_explore.task.kernels import Stepper, call, compiled, kernels
 from task_explore.task.task import Task
 
 RISK = 5.0  # standard deviations that count as safe
@@ -24,7 +24,7 @@ _DISTURBANCE_DECAY = 0.95  # a step
 class SampledModels(NamedTuple):
     """Draws from the posterior, one a lane: each with its own A, process noise and sensor noise."""
 
-    step_kernels: tuple[int, int]
+    step_kernels: Stepper
     fallback_kernel: int
     dt: float
     least_steps: int

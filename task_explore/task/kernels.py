@@ -19,7 +19,7 @@ from task_explore.task.expressions import gradient
 from task_explore.task.machine_code import compile_kernel
 from task_explore.task.task import Task
 
-__all__ = ["Kernels", "Slopes", "call", "compile_kernel", "compiled", "kernels"]
+__all__ = ["Kernels", "Slopes", "Stepper", "call", "compile_kernel", "compiled", "kernels"]
 
 # Reordering sums lets loops vectorise. NaN and infinity keep their meaning.
 _OPTIONS = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
@@ -56,6 +56,14 @@ class Slopes(NamedTuple):
     address: int
     rows: NDArray[np.intp]  # of each entry: its place in the basis
     columns: NDArray[np.intp]  # and its place in (x, u)
+
+
+class Stepper(NamedTuple):
+    """What moves a fixed number of lanes one step on."""
+
+    basis_kernel: int
+    dot_kernel: int  # of the features with a row of the basis matrix
+    known: NDArray[np.intp]  # (n_x,): each known state's place in the basis; -1 if it is learned
 
 
 class Kernels:
@@ -97,10 +105,12 @@ class Kernels:
             [*gradient(cost, self._point), cost], self._point, self._task.context_symbols
         )
 
-    def _step(self, lanes: int) -> tuple[int, int]:
-        """The basis and the dot product with a row of the basis matrix, on so many lanes."""
-        basis = self._task.basis.expressions
-        return compile_kernel(basis, self._point, (), lanes), _dot_kernel(len(basis), lanes)
+    def _step(self, lanes: int) -> Stepper:
+        task, n_phi = self._task, len(self._task.features)
+        known = np.full(len(task.states), -1, dtype=np.intp)
+        known[task.known_rows] = np.arange(n_phi, len(task.basis))
+        basis = compile_kernel(task.basis.expressions, self._point, (), lanes)
+        return Stepper(basis, _dot_kernel(n_phi, lanes), known)
 
     def _closed_loop(self, lanes: int) -> tuple[int, int]:
         """The policy and the cost, on so many lanes. `extra` is the context and the parameters."""
