@@ -111,11 +111,8 @@ def _names(given: list[str] | None, every: tuple[str, ...]) -> list[str] | None:
 
 def _checkpoints(given: list[str] | None, episodes: int | None) -> list[int] | None:
     if not given:
-        return (
-            None
-            if episodes is None
-            else [*(max(episodes * n // 10, 1) for n in (2, 4, 7)), episodes]
-        )
+        early = [max((episodes or 0) * tenths // 10, 1) for tenths in (2, 4, 7)]
+        return None if episodes is None else [*early, episodes]
     try:
         points = [int(word) for word in _words(given)]
     except ValueError:

@@ -3,16 +3,13 @@
 import warnings
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 from task_explore.cli.run import graph_options
 from task_explore.errors import UsageError
-
-if TYPE_CHECKING:
-    from task_explore.trials.model_free import Choices
 
 _NO_CHOICES = ("problem", "out", "launch", "robot")
 
@@ -82,17 +79,16 @@ def command(
 
     Writes policy.json, summary.json and report.html. Exits with 1 if there is no policy to trust.
     """
-    given = {name: value for name, value in locals().items() if name not in _NO_CHOICES}
-    from task_explore.trials.model_free import NO_ROBOT, Choices
+    given = locals() | {"keep_noise": keep_noise or None, "known_rewards": known_rewards or None}
+    choices = {k: v for k, v in given.items() if k not in _NO_CHOICES and v is not None}
+    from task_explore.trials.model_free import NO_ROBOT
 
     if robot:
         raise UsageError(NO_ROBOT)
-    given.update(keep_noise=keep_noise or None, known_rewards=known_rewards or None)
-    choices = Choices(**given)
     raise typer.Exit((_through_nodes if launch else _in_process)(problem, choices, out))
 
 
-def _in_process(problem: str, choices: "Choices", out: Path | None) -> int:
+def _in_process(problem: str, choices: dict[str, Any], out: Path | None) -> int:
     from task_explore.null_space.diagnosis import AssumptionWarning
     from task_explore.null_space.training import play_episode
     from task_explore.reports.null_space import progress, write_results
@@ -105,7 +101,7 @@ def _in_process(problem: str, choices: "Choices", out: Path | None) -> int:
     setup, environment = set_up(problem, choices)
     training = setup.training
     with Results.create(out, setup.name, setup.settings) as results, deferred_interrupt() as stop:
-        with closing(Display(setup.name, choices.episodes)) as display:
+        with closing(Display(setup.name, choices.get("episodes"))) as display:
             while not (training.finished or stop.is_set()):
                 training.record(play_episode(training.player, environment))
                 display.show(*progress(training))
@@ -114,10 +110,11 @@ def _in_process(problem: str, choices: "Choices", out: Path | None) -> int:
     return 130 if stop.is_set() else int(outcome.policy is None)
 
 
-def _through_nodes(task: str, choices: "Choices", out: Path | None) -> int:
+def _through_nodes(task: str, choices: dict[str, Any], out: Path | None) -> int:
     from task_explore.nodes.launcher import launch
     from task_explore.nodes.null_space_setup import LEARNERS, prepared
+    from task_explore.trials.model_free import refuse_all_but
 
-    choices.refuse_all_but(("seed", "episodes", "pooled", "world"), "--launch")
-    with prepared(graph_options(choices.given() | {"task": task, "out": out})) as options:
+    refuse_all_but(choices, ("seed", "episodes", "pooled", "world"), "--launch")
+    with prepared(graph_options(choices | {"task": task, "out": out})) as options:
         return launch(options, LEARNERS)

@@ -47,13 +47,9 @@ Window = Annotated[bool, Option("--window", help="Watch a PyBullet vehicle, in r
 
 def graph_options(given: dict[str, Any]) -> Options:
     """Those of a command's arguments that are `Options`, and were given."""
-    known = {
-        key: value for key, value in given.items() if key in DESCRIPTIONS and value is not None
-    }
-    paths: dict[str, Any] = {
-        key: str(path) for key, path in known.items() if isinstance(path, Path)
-    }
-    return Options(**known | paths)
+    plain = {key: str(value) if isinstance(value, Path) else value for key, value in given.items()}
+    known: dict[str, Any] = {key: plain[key] for key in DESCRIPTIONS if plain.get(key) is not None}
+    return Options(**known)
 
 
 def command(

@@ -21,19 +21,10 @@ def launch(options: Options, learners: tuple[str, ...] = LEARNERS) -> int:
     # Children inherit the mask, so that a signal waits until their own handlers are in place.
     signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     graph = members(options, learners)
-    children = {
-        member.name: subprocess.Popen(
-            [
-                sys.executable,
-                "-m",
-                f"task_explore.nodes.{member.name}",
-                "--ros-args",
-                *member.arguments,
-            ],
-            env=variables,
-        )
-        for member in graph
-    }
+    children = {}
+    for name, arguments, _ in graph:
+        command = [sys.executable, "-m", f"task_explore.nodes.{name}", "--ros-args", *arguments]
+        children[name] = subprocess.Popen(command, env=variables)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     ending = [children[member.name] for member in graph if member.ends_run]
     while not signalled and all(child.poll() is None for child in ending):

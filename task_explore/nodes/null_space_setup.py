@@ -23,11 +23,8 @@ _SAFEGUARDS = ("limits", "rate_limits", "fallback", "reset")
 
 
 def choices_in(options: Options) -> Choices:
-    return Choices(
-        seed=max(options.seed, 0),
-        episodes=None if options.episodes < 0 else options.episodes,
-        pooled=None if options.pooled else False,
-    )
+    episodes = {} if options.episodes < 0 else {"episodes": options.episodes}
+    return {"seed": max(options.seed, 0)} | episodes | ({} if options.pooled else {"pooled": False})
 
 
 @contextmanager
@@ -52,7 +49,7 @@ def prepared(options: Options) -> Iterator[Options]:
             task=str(unguarded),
             world=world.origin,
             noise_free=True,
-            seed=choices.seed,
+            seed=choices["seed"],
             namespace=namespace,
             out=str(results.folder),
         )

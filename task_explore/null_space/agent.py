@@ -1,6 +1,5 @@
 """The model-free learner: null-space randomisation."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from task_explore.null_space.diagnosis import Diagnosis
 from task_explore.null_space.features import (
     Features,
     TableFeatures,
-    as_features,
     checked_array,
     checked_count,
     checked_index,
@@ -36,15 +34,7 @@ class NullSpaceAgent:
         horizon: steps in an episode.
         seed: of all the agent's randomness.
         rewards: the mean rewards, if known: (n_states, n_actions), or that for each step.
-        reward_noise: the rewards' standard deviation. Left out, it is estimated from repeats.
-        pooled: share transitions between steps. Dynamics and rewards must not depend on the step.
-        bellman_error: the share by which the features may miss a backup.
-        schedule: `practical`, or `theorem` for the noise scales of the paper's Theorem 6.
-        oracle: `least_squares`, `exact` or `random_walk`. The theorem's default is `exact`.
-        guided: turn the noise towards untried actions. The theorem's default is False.
-        episodes: how many the theorem's scales are made for.
-        reward_bound: on absolute mean rewards, for the theorem and the constrained oracles.
-        gamma: the theorem's bound on the conditioning of any d features.
+        settings: the fields of `Settings`.
     """
 
     def __init__(
@@ -54,30 +44,12 @@ class NullSpaceAgent:
         seed: int = 0,
         *,
         rewards: ArrayLike | None = None,
-        reward_noise: float | None = None,
-        pooled: bool = False,
-        bellman_error: float = 0.0,
-        schedule: str = "practical",
-        oracle: str | None = None,
-        guided: bool | None = None,
-        episodes: int = 10_000,
-        reward_bound: float = 1.0,
-        gamma: float = 1.0,
+        **settings: Any,
     ) -> None:
-        theorem = schedule == "theorem"
-        self.settings = Settings(
-            pooled=pooled,
-            reward_noise=reward_noise,
-            bellman_error=bellman_error,
-            schedule=schedule,
-            oracle=oracle or ("exact" if theorem else "least_squares"),
-            guided=not theorem if guided is None else guided,
-            episodes=episodes,
-            reward_bound=reward_bound,
-            gamma=gamma,
-        )
+        self.settings = Settings(**settings)
+        pooled, bellman_error = self.settings.pooled, self.settings.bellman_error
         self.horizon = checked_count(horizon, "horizon")
-        self.features = as_features(features)
+        self.features = features if isinstance(features, Features) else TableFeatures(features)
         self.diagnosis = Diagnosis()
         self.episodes = 0
         self._known_rewards = None if rewards is None else self._checked_rewards(rewards)
@@ -215,14 +187,11 @@ class NullSpaceAgent:
 
     def _successor(self, layer: Layer, state: Any, before: list[int]) -> int:
         """The number of `state` in its layer. Rounding does not make a continuous state new."""
-        key: Hashable = self.features.key(state)
-        rows = self.features.rows(state)
+        key, rows = self.features.key(state), self.features.rows(state)
         if key not in layer.states and not isinstance(self.features, TableFeatures):
+            rounding = ROUNDING * np.abs(rows).max()
             for known in before:
-                close = (
-                    np.abs(layer.rows.array[known] - rows).max() <= ROUNDING * np.abs(rows).max()
-                )
-                if known != TERMINAL and close:
+                if known != TERMINAL and np.abs(layer.rows.array[known] - rows).max() <= rounding:
                     return known
         return layer.meet(key, rows)
 

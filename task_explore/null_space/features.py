@@ -64,9 +64,9 @@ class TableFeatures(Features):
     def __init__(self, table: ArrayLike) -> None:
         self.table = checked_array(table, "features", "(n_states, n_actions, d)", (None,) * 3)
         check_dimension(self.table.shape[2])
-        self.design = optimal_design(self.table.reshape(-1, self.table.shape[2]))
-        flat = self.table.reshape(-1, self.table.shape[2]) @ self.design.transform
-        self.whitened = flat.reshape(*self.table.shape[:2], -1)
+        flat = self.table.reshape(-1, self.table.shape[2])
+        self.design = optimal_design(flat)
+        self.whitened = (flat @ self.design.transform).reshape(*self.table.shape[:2], -1)
 
     def key(self, state: Any) -> int:
         return checked_index(state, len(self.table), "state")
@@ -117,11 +117,6 @@ class FunctionFeatures(Features):
         )
         self._length = check_dimension(rows.shape[1])
         return rows
-
-
-def as_features(features: Features | ArrayLike) -> Features:
-    """A table stands for its `TableFeatures`."""
-    return features if isinstance(features, Features) else TableFeatures(features)
 
 
 def check_dimension(dimension: int) -> int:

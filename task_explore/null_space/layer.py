@@ -49,9 +49,12 @@ class Layer:
         self.rewards = Stack()  # means
         self.squares = Stack()  # of the rewards' deviations from their means
         self._samples: dict[Hashable, dict[int, int]] = {}  # (state, action) -> successor -> sample
-        self._frontier: Frontier
-        self._frontier_at: tuple[int, int]  # the rank and the number of states that it is for
         self._forget_frontier()
+
+    def _forget_frontier(self) -> None:
+        nothing = self.regression.basis[:0]
+        self._frontier = Frontier(np.empty(0, int), nothing, nothing)
+        self._frontier_at = (0, 0)  # the rank and the number of states that it is for
 
     def meet(self, key: Hashable, rows: Array) -> int:
         """The number of this state, which is stored if it is new."""
@@ -112,8 +115,3 @@ class Layer:
         for feature, scale in zip(self.features.array, self.scales.array, strict=True):
             self.regression.add(feature, scale**2)
         self._forget_frontier()
-
-    def _forget_frontier(self) -> None:
-        nothing = self.regression.basis[:0]
-        self._frontier = Frontier(np.empty(0, int), nothing, nothing)
-        self._frontier_at = (0, 0)

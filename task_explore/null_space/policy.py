@@ -96,12 +96,11 @@ class GainPolicy(Policy):
         return task.limit_input(u) if task else u
 
     def describe(self) -> dict[str, Any]:
+        held = self.stationary_gain
         return {
             "task": self.task.source if self.task else None,
             "gains": self.gains.tolist(),
-            "stationary_gain": None
-            if self.stationary_gain is None
-            else self.stationary_gain.tolist(),
+            "stationary_gain": None if held is None else held.tolist(),
         }
 
 

@@ -10,21 +10,24 @@ SCHEDULES = ("practical", "theorem")
 ORACLES = ("least_squares", "exact", "random_walk")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Settings:
-    """See `NullSpaceAgent` for what each means."""
+    """The keywords of `NullSpaceAgent`."""
 
-    pooled: bool
-    reward_noise: float | None
-    bellman_error: float
-    schedule: str
-    oracle: str
-    guided: bool
-    episodes: int
-    reward_bound: float
-    gamma: float
+    reward_noise: float | None = None  # standard deviation; left out, it is estimated from repeats
+    pooled: bool = False  # share transitions between steps, on which nothing may then depend
+    bellman_error: float = 0.0  # the share by which the features may miss a backup
+    schedule: str = "practical"  # or `theorem`, for the noise scales of the paper's Theorem 6
+    oracle: str = ""  # left out: `least_squares`, or `exact` with the theorem
+    guided: bool | None = None  # turn the noise towards untried actions, unless `theorem`
+    episodes: int = 10_000  # how many the theorem's scales are made for
+    reward_bound: float = 1.0  # on absolute mean rewards, for the theorem and constrained oracles
+    gamma: float = 1.0  # the theorem's bound on the conditioning of any d features
 
     def __post_init__(self) -> None:
+        theorem = self.schedule == "theorem"
+        self.oracle = self.oracle or ("exact" if theorem else "least_squares")
+        self.guided = not theorem if self.guided is None else self.guided
         for name, valid in (("schedule", SCHEDULES), ("oracle", ORACLES)):
             if getattr(self, name) not in valid:
                 raise UsageError(f"{name} {not_one_of(getattr(self, name), valid)}")

@@ -6,7 +6,6 @@ import numpy as np
 
 from task_explore.errors import DataError, UsageError
 from task_explore.null_space.agent import ROUNDING, NullSpaceAgent
-from task_explore.null_space.diagnosis import Diagnosis
 from task_explore.null_space.policy import GainPolicy
 from task_explore.null_space.quadratic import QuadraticFeatures
 from task_explore.records import Array, random_stream
@@ -44,7 +43,7 @@ class TaskAgent:
         radius = 3 * np.sqrt(task.power) * task.input_scale
         self._input_range = task.trim_input + np.outer([-1, 1], radius)
         self._agent = self._new_agent(np.ones(len(task.states)))
-        self.diagnosis: Diagnosis = self._agent.diagnosis
+        self.diagnosis = self._agent.diagnosis
         self.most_episodes = 3 * self._agent.features.dimension + 30
         (low, high), shape = self._input_range, (task.horizon, len(task.inputs))
         self._probe = random_stream(seed, "probe", 0).uniform(low, high, shape)
@@ -112,12 +111,8 @@ class TaskAgent:
         radius = np.minimum(moved.max(axis=0), 10 * moved[: 2 * len(start)].max(axis=0))
         radius = np.maximum(radius, 1e-6 * np.abs(start))
         radius[radius == 0] = 1.0
-        self._agent, self._first, self._far = (
-            self._new_agent(radius),
-            probe,
-            radius * FAR[self.pooled],
-        )
-        self.diagnosis = self._agent.diagnosis
+        self._agent, self._first = self._new_agent(radius), probe
+        self._far, self.diagnosis = radius * FAR[self.pooled], self._agent.diagnosis
         for transition in probe:
             self._learn(transition)
 

@@ -1,11 +1,16 @@
 """The episode loop of the model-free learner."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from task_explore.errors import DataError
-from task_explore.null_space.diagnosis import Diagnosis
+from task_explore.null_space.agent import NullSpaceAgent
 from task_explore.null_space.features import checked_count
 from task_explore.null_space.policy import Policy
+
+if TYPE_CHECKING:
+    from task_explore.null_space.tasks import TaskAgent
+
+Player: TypeAlias = "NullSpaceAgent | TaskAgent"
 
 SETTLING_EPISODES = 10  # in a row with nothing new, after which learning is over
 FUTILE_EPISODES = 100  # the same, where open actions remain that seem out of reach
@@ -20,24 +25,6 @@ class Environment(Protocol):
 
     def step(self, action: Any) -> tuple[Any, float, bool]:
         """The next state (None if it is terminal), the reward, and whether the episode is over."""
-
-
-class Player(Protocol):
-    """`NullSpaceAgent`, or what stands in front of one."""
-
-    horizon: int
-    diagnosis: Diagnosis
-
-    @property
-    def ranks(self) -> list[int]: ...
-    @property
-    def exploring(self) -> bool: ...
-    @property
-    def reward_noise(self) -> float: ...
-    def act(self, state: Any, step: int) -> Any: ...
-    def observe(self, state: Any, action: Any, reward: float, next_state: Any) -> None: ...
-    def end_episode(self) -> None: ...
-    def policy(self) -> Policy: ...
 
 
 class Played(NamedTuple):
@@ -110,9 +97,8 @@ class Training:
         if diagnosis.findings:
             return Outcome(None, diagnosis.messages)
         if diagnosis.suspect:
-            return Outcome(
-                None, ["It is too early to say that backups are linear: play more episodes."]
-            )
+            early = "It is too early to say that backups are linear: play more episodes."
+            return Outcome(None, [early])
         if not self.settled:
             notes.append(
                 f"Exploration had not ended after {len(self.rewards)} episodes: "

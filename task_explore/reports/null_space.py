@@ -21,23 +21,23 @@ def write_results(
 ) -> None:
     """Write the files, and print the closing lines."""
     training, task, policy, notes = setup.training, setup.task, outcome.policy, list(outcome.notes)
+    last = training.last
     if policy:
         policy.save(folder / POLICY)
-    if policy and task and training.last:
-        notes += _limit_notes(task, training.last)
+    if policy and task and last:
+        notes += _limit_notes(task, last)
     summary = {
         "command": setup.settings.command,
         "problem": setup.name,
         "backend": setup.settings.backend,
-        "options": setup.choices.given(),
+        "options": setup.choices,
         "episodes": len(training.rewards),
         "learning_episodes": training.learning_episodes,
         "settled": training.settled,
         "deterministic": training.player.diagnosis.deterministic,
         "linear": training.player.diagnosis.linear,
         "policy": POLICY if policy else None,
-        "last_cost" if task else "last_reward": training.last
-        and training.last.reward * (-1 if task else 1),
+        "last_cost" if task else "last_reward": last and (-last.reward if task else last.reward),
         "served_cost": served_cost,
         "notes": notes,
         "rewards": training.rewards,

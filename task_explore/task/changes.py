@@ -19,12 +19,13 @@ class Rebinding(NamedTuple):
 
 def changed_keys(before: Task, after: Task) -> list[str]:
     """The top-level keys whose values differ. Comments and layout do not count."""
-    old, new = (read_document(task.source, task.origin, TaskFile) for task in (before, after))
-    old, new = (
-        old.model_copy(update={"serve": before.serve, "policy": before.policy}),
-        new.model_copy(update={"serve": after.serve, "policy": after.policy}),
-    )
-    return [key for key, value in new if value != getattr(old, key)]
+    old, new = _values(before), _values(after)
+    return [key for key in new if new[key] != old[key]]
+
+
+def _values(task: Task) -> dict[str, object]:
+    written = read_document(task.source, task.origin, TaskFile)
+    return dict(written) | {"serve": task.serve, "policy": task.policy}
 
 
 def rebindings(before: Task, after: Task) -> list[Rebinding]:
@@ -43,13 +44,8 @@ def rebindings(before: Task, after: Task) -> list[Rebinding]:
             )
         elif was.fixed_fields() != now.fixed_fields():
             found.append(Rebinding(f"{now.topic} has other constants", False))
-    if (
-        old
-        and new
-        and before.robot
-        and after.robot
-        and {*before.robot.origin} != {*after.robot.origin}
-    ):
+    origins = {frozenset(task.robot.origin) for task in (before, after) if task.robot}
+    if old and new and len(origins) > 1:
         found.append(Rebinding("`origin` names other states", False))
     return list(dict.fromkeys(found))
 

@@ -12,7 +12,7 @@ from task_explore.nodes.null_space_setup import prepared
 from task_explore.null_space.policy import load_policy
 from task_explore.null_space.training import train
 from task_explore.runtime.options import Options
-from task_explore.trials.model_free import Choices, set_up
+from task_explore.trials.model_free import set_up
 
 EXAMPLES = Path(__file__).parents[2] / "examples/null_space"
 TASK, WORLD = EXAMPLES / "double_integrator.yaml", EXAMPLES / "double_integrator_world.yaml"
@@ -27,7 +27,7 @@ def test_graph_learns_without_noise_or_limits_and_serves_inside_them(lab, tmp_pa
     process = lab.command("null-space", task, "--world", world, "--out", out, "--launch")
     assert process.finish() == 0, process.output
 
-    setup, environment = set_up(str(task), Choices(world=world))
+    setup, environment = set_up(str(task), {"seed": 0, "world": world})
     alone = train(setup.training.player, environment)
     summary, policy = (
         json.loads((out / "summary.json").read_text()),
