@@ -4,14 +4,20 @@ BIN := .venv/bin
 # .venv has its own rclpy, which crashes if it meets the libraries of a sourced ROS.
 unexport PYTHONPATH AMENT_PREFIX_PATH COLCON_PREFIX_PATH CMAKE_PREFIX_PATH LD_LIBRARY_PATH
 unexport RMW_IMPLEMENTATION ROS_DISTRO ROS_VERSION ROS_PYTHON_VERSION
+# Each of the tests' many processes would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test pytest lint benchmark
 
 demo: .venv/runnable
 	$(BIN)/task-explore launch drone
 
-test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+test: .venv/installed
+	$(MAKE) --jobs 2 --no-print-directory lint pytest
+
+# One process more than two cores hold, since the nodes' tests mostly wait on the clock.
+pytest: .venv/installed
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -24,29 +24,37 @@ import task_explore as te
 from task_explore.analyst import Analyst
 from task_explore.nodes.base import latched, status_values
 from task_explore.runtime.processes import CLOCK_PRIORITY, set_priority
+from tests.nodes import preloaded
 
 PATIENCE = 90  # s; reached only when something is broken
 
 
-class Process(subprocess.Popen):
-    """A child in a process group of its own, with its output in a file."""
+class Process:
+    """A child in a process group of its own, with its output in a file. It acts as a `Popen`."""
 
-    def __init__(self, words, log, environment, terminal=None):
-        self.log = log
+    def __init__(self, words, log, environment, terminal=None, fresh=True):
+        self.log, words = log, list(map(str, words))
+        self._forked = not fresh and words[1] == "-m" and words[2].startswith("task_explore")
         with log.open("w") as file:
-            super().__init__(
-                list(map(str, words)),
-                stdin=terminal or subprocess.DEVNULL,
-                preexec_fn=terminal and (lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)),
-                stdout=file,
-                stderr=file,
-                env=environment,
-                cwd=log.parent,
-                start_new_session=True,
-            )
+            if self._forked:
+                self._child = preloaded.start(words, log, environment, terminal)
+            else:
+                self._child = subprocess.Popen(
+                    words,
+                    stdin=terminal or subprocess.DEVNULL,
+                    preexec_fn=terminal and (lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)),
+                    stdout=file,
+                    stderr=file,
+                    env=environment,
+                    cwd=log.parent,
+                    start_new_session=True,
+                )
         if os.nice(0):  # Linux shares the processor by session, and a new one starts at nice 0
             with suppress(OSError):
                 Path(f"/proc/{self.pid}/autogroup").write_text(str(os.nice(0)))
+
+    def __getattr__(self, name):
+        return getattr(self._child, name)
 
     @property
     def output(self):
@@ -55,6 +63,8 @@ class Process(subprocess.Popen):
     def nodes(self):
         """The launcher's children, by node name."""
         children = psutil.Process(self.pid).children()
+        if self._forked:
+            return {child.name(): child for child in children}
         return {child.cmdline()[2].rpartition(".")[2]: child for child in children}
 
     def interrupt(self):
@@ -67,6 +77,8 @@ class Process(subprocess.Popen):
 
 class Lab:
     """Starts processes, and watches them through a node of its own."""
+
+    fresh = True  # whether the next processes are new interpreters, as benchmarks need
 
     def __init__(self, folder):
         self.folder, self.processes, self.status = folder, [], {}
@@ -94,7 +106,8 @@ class Lab:
 
     def start(self, *words):
         log = self.folder / f"process{len(self.processes)}.log"
-        self.processes.append(Process(words, log, self.environment, self.terminal))
+        fresh = self.fresh or "ROS_PYTHON_CHECK_FIELDS" in self.environment  # read on import
+        self.processes.append(Process(words, log, self.environment, self.terminal, fresh))
         return self.processes[-1]
 
     def command(self, *words):
@@ -161,6 +174,11 @@ class Lab:
 
     def __exit__(self, *_):
         self.close()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _preloaded():
+    Lab.fresh = False
 
 
 @pytest.fixture

@@ -43,6 +43,7 @@ def after(commands, nanoseconds):
 
 
 def test_a_robot_that_shares_no_code_is_learned_and_then_follows_a_goal(lab):
+    lab.fresh = True  # an import in the control loop would show only in a new interpreter
     graph, commands = launch(lab, "--episodes", 3, "--out", "run")
     poses = lab.listen(Odometry, "/puck/pose", LISTEN)
     markers = lab.listen(MarkerArray, "/task_explore/markers")

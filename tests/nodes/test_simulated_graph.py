@@ -91,7 +91,9 @@ def test_a_run_survives_kill_and_ctrl_c_and_resumes_to_its_target(lab):
     def learned():
         return int(lab.status.get("estimator", {}).get("episodes", 0))
 
+    lab.fresh = True  # the launcher's own way of starting nodes, which must end with it
     graph = lab.command("launch", "drone", "--episodes", 5000, "--out", "run")
+    lab.fresh = False
     lab.until(lambda: learned() >= 1)
     assert lab.call("pause", "/sim/task_explore").success
     lab.idle(0.3)
