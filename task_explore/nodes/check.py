@@ -27,6 +27,7 @@ from task_explore.bindings.findings import (
     task_findings,
     timing_findings,
     twist_findings,
+    whole_samples,
 )
 from task_explore.bindings.messages import message_class
 from task_explore.errors import TaskExploreError, UsageError, shorten
@@ -166,8 +167,7 @@ class _Listener(Node):
         if isinstance(binding, ControlSignal):
             yield from control_findings(binding, heard, topic)
             return
-        for message in heard.messages:
-            binding.read(message)
+        whole_samples(binding, heard)  # refuses a field that no message has
         usable.append(heard)
         yield from timing_findings(self._task, binding, heard, topic)
         if type(heard.messages[0]).__name__ == "Odometry":
