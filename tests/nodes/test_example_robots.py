@@ -152,10 +152,10 @@ def test_an_f1tenth_car_goes_forwards_only_while_the_switch_is_held(robot, lab):
         lab.until(lambda: lab.phase() == "stopped" and robot.speed < 0.02)
     assert not robot["timed_out"]
     robot.pilot("hold")
-    findings = check_robot(parse_task(robot.task.read_text()), seconds=0.5, wait=30)
-    assert ("problem", "/drive", "a supervisor in /task_explore has it") in [
-        f[:3] for f in findings
-    ]
+    task = parse_task(robot.task.read_text())
+    taken = ("problem", "/drive", "a supervisor in /task_explore has it")
+    # `check` waits to discover the robot, and on a busy machine may find the supervisor too late.
+    lab.until(lambda: taken in [each[:3] for each in check_robot(task, seconds=0.5, wait=30)])
 
 
 @pytest.mark.parametrize("name", BASES)
