@@ -35,7 +35,9 @@ def common_times(clocks: list[Clock], dt: float, tally: Tally) -> list[Array]:
     for clock, own, found in zip(clocks, stamps, spaced, strict=True):
         _count(clock.topic, found, own is not None, dt, tally)
     clocks = [c._replace(received=found.times) for c, found in zip(clocks, spaced, strict=True)]
-    blur = max(found.silence for found in spaced)  # offsets below this cannot be told
+    blur = max(
+        (found.silence for found in spaced), default=0.0
+    )  # offsets below this cannot be told
     leads = {
         index: _lead(clocks[index], own, blur, tally)
         for index, own in enumerate(stamps)
@@ -119,7 +121,7 @@ def _lead(clock: Clock, stamps: Array, blur: float, tally: Tally) -> Array:
         f"stamps on {clock.topic} have a clock offset: they run {abs(usual):.3f} s {way} the "
         f"recorder{drift}; the topics were put on one clock"
     )
-    tally.add("clock_offset", len(stamps) * (max(-low, high) > blur), text, float(usual))
+    tally.add("clock_offset", len(stamps) * (max(-low, high) > 1.1 * blur), text, float(usual))
     return smooth + np.quantile(ahead - smooth, 0.9)
 
 
