@@ -24,7 +24,10 @@ EXTRAS = {
     "sim": ["pybullet>=3.2.6"],
     "dask": ["distributed>=2024.1"],
     "gym": ["gymnasium>=1.2"],
+    "px4": ["pyulog>=1.0"],
+    "ardupilot": ["pymavlink>=2.4.50"],
     "control": ["control>=0.10"],
+    "casadi": ["casadi>=3.6"],
 }
 # Beside a system ROS. Humble's and Jazzy's binaries need NumPy 1, which has no wheel after 3.12.
 COLCON = ["numpy<2; python_version < '3.13'", "setuptools<80"]

@@ -1,23 +1,40 @@
 """A first task file for a log: a linear model of the signals that look like states and inputs."""
 
-import keyword
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import yaml
 
 from task_explore.errors import DataError, not_one_of
-from task_explore.logs.survey import Signal, Source
-from task_explore.logs.timeline import EPISODE, STEP
+from task_explore.logs.survey import TABLE, Signal, Source
+from task_explore.logs.table import folded
+from task_explore.task.expressions import ExpressionError, check_name
 
 MOST_GUESSED = 8  # states, and inputs
-_COMMAND = re.compile(
-    r"cmd|command|input|action|throttle|steer|force|torque|thrust|pwm|drive|setpoint|^u_?\d*$", re.I
+_BOOKKEEPING = re.compile(
+    r"time|stamp|covariance|(^|[_.])(t|step|episode|seq(uence)?|frame|index|idx|id|counter|"
+    r"n?secs?|nanosec|millis|micros)(_\(.*)?$"
+)
+# The likeliest first. Autopilots log hundreds of signals, of which the rate loop is the usual one.
+_INPUTS = (
+    r"vehicle_rates_setpoint(_0)?\.(roll|pitch|yaw)$|^rate\.[rpy]des$",
+    r"^(?!.*(odom|_states?\.)).*(cmd|command|input|action|throttle|steer|force|torque|thrust|pwm|"
+    r"drive|setpoint|(^|\.)u_?\d*$)",
+    r"volt|duty|target|desired|(^|[_.])(ref|sp|des)($|[_.])",
+)
+_STATES = (
+    r"vehicle_angular_velocity(_0)?\.xyz\[|vehicle_attitude(_0)?\.\w+speed$|^rate\.[rpy]$",
+    # A pose follows its velocity through the heading, which a linear model cannot describe.
+    r"twist\.twist\.",
+    r"twist\.",
+    r"^(?!.*(marker|unlabeled|:)).*\.position\.[xyz]$",
+    "",
 )
 _STATE_TYPES = ("Odometry", "JointState", "TwistStamped", "Pose", "Imu")
-_PLUMBING = re.compile(r"\b(pose|twist|drive|data|vector)\.")
+_PLUMBING = re.compile(r"\b(pose|twist|drive|data|vector|field)[./]")
 _HEADER = """\
 # Drafted by `task-explore inspect`. Check that these are the states and the inputs, add the
 # features that your robot's physics suggests, and write the cost of your own task.
@@ -27,33 +44,35 @@ _HEADER = """\
 class _Choice(NamedTuple):
     source: Source
     signal: Signal
-
-    @property
-    def label(self) -> str:
-        """As `--state` and `--input` name it."""
-        is_table = self.source.type == "table"
-        return self.signal.name if is_table else f"{self.source.name}.{self.signal.name}"
+    label: str  # as `--state` and `--input` name it
 
 
 def draft(name: str, sources: list[Source], states: Sequence[str], inputs: Sequence[str]) -> str:
     """The file's text. States and inputs that are not given are guessed from their names."""
-    every = [_Choice(source, signal) for source in sources for signal in source.signals]
+
+    def label(source: Source, heading: str) -> str:
+        is_plain = source.type == TABLE and not (sources[1:] and source.clock)
+        return heading if is_plain else f"{source.name}.{heading}"
+
+    every = [
+        _Choice(source, signal, label(source, signal.name))
+        for source in sources
+        for signal in source.signals
+    ]
     varying = [
         each
         for each in every
-        if each.signal.high > each.signal.low
-        and not re.fullmatch(f".*time.*|t|{STEP}|{EPISODE}", each.signal.name, re.I)
-        and each.signal.name != each.source.name
+        if each.signal.high > each.signal.low and not _BOOKKEEPING.search(folded(each.signal.name))
     ]
     given = _named(every, states)
     sent = _named(every, inputs) or _guessed_inputs([c for c in varying if c not in given])
-    sensed = given or _guessed_states([each for each in varying if each not in sent])
+    sensed = given or _guessed_states([each for each in varying if each not in sent], sent)
     if not sent or not sensed:
         kind = "state" if sent else "input"
         raise DataError(f"no signal looks like a changing {kind}: name some with --{kind}")
     names = _identifiers([*sensed, *sent])
     state_names, input_names = names[: len(sensed)], names[len(sensed) :]
-    period = max(each.source.period for each in sensed)
+    period = max(each.signal.period for each in sensed)
     terms = [_cost_term(*pair) for pair in zip(names, (*sensed, *sent), strict=True)]
     task: dict[str, Any] = {
         "name": _identifier(name),
@@ -70,9 +89,8 @@ def draft(name: str, sources: list[Source], states: Sequence[str], inputs: Seque
         "power": 0.25 * len(sent),
     }
     chosen = dict(zip(names, (*sensed, *sent), strict=True))
-    if sources[0].type == "table":
-        columns = {key: each.signal.name for key, each in chosen.items()}
-        task["log"] = {"time": sources[0].name or "the column of time", "columns": columns}
+    if sources[0].type == TABLE:
+        task["log"] = _log_block(chosen, every)
     else:
         task["robot"] = {
             "state": _topics({key: chosen[key] for key in state_names}, is_command=False),
@@ -83,47 +101,85 @@ def draft(name: str, sources: list[Source], states: Sequence[str], inputs: Seque
     )
 
 
+def _log_block(chosen: dict[str, _Choice], every: list[_Choice]) -> dict[str, Any]:
+    clocks = {each.source.name: each.source.clock for each in chosen.values() if each.source.clock}
+    times = [
+        *{
+            clock.column: clock.model_dump(exclude_defaults=True) for clock in clocks.values()
+        }.values()
+    ]
+    uses = Counter(each.signal.name for each in every)
+    columns = {
+        key: c.label if uses[c.signal.name] > 1 else c.signal.name for key, c in chosen.items()
+    }
+    return ({"time": times if times[1:] else times[0]} if times else {}) | {"columns": columns}
+
+
 def _named(choices: list[_Choice], wanted: Sequence[str]) -> list[_Choice]:
-    by_label = {each.label.lstrip("/").casefold(): each for each in choices}
+    found = []
     for label in wanted:
-        if label.lstrip("/").casefold() not in by_label:
-            raise DataError(f"the signal {not_one_of(label, [each.label for each in choices])}")
-    return [by_label[label] for label in dict.fromkeys(w.lstrip("/").casefold() for w in wanted)]
+        own = [c for c in choices if folded(label) == folded(c.label)]
+        own = own or [c for c in choices if folded(label) == folded(c.signal.name)]
+        if len(own) != 1:
+            raise DataError(f"the signal {not_one_of(label, [c.label for c in own or choices])}")
+        found += [each for each in own if each not in found]
+    return found
+
+
+def _likeliest(choices: list[_Choice], patterns: Sequence[str]) -> list[_Choice]:
+    """Those that match the first pattern that any does, from the topic of the first of them."""
+    for pattern in patterns:
+        if found := [each for each in choices if re.search(pattern, folded(each.label))]:
+            return [each for each in found if _topic(each) == _topic(found[0])][:MOST_GUESSED]
+    return []
+
+
+def _topic(choice: _Choice) -> tuple[str, str]:
+    """In an export of a whole bag, headings begin with their topic."""
+    topic = re.match(r"(/.+?)/(linear|angular|twist|pose|data|drive)\b", choice.signal.name)
+    return choice.source.name, topic[1] if topic else ""
 
 
 def _guessed_inputs(choices: list[_Choice]) -> list[_Choice]:
-    found = [
-        each
-        for each in choices
-        if _COMMAND.search(each.signal.name if each.source.type == "table" else each.source.name)
-    ]
-    return [each for each in found if each.source is found[0].source][:MOST_GUESSED]
+    return _likeliest(choices, _INPUTS) or _likeliest(
+        [c for c in choices if c.signal.held > 0.5 and not c.signal.counts and not _is_switch(c)],
+        [""],
+    )
 
 
-def _guessed_states(choices: list[_Choice]) -> list[_Choice]:
-    def rank(each: _Choice) -> tuple[int, bool]:
+def _guessed_states(choices: list[_Choice], sent: list[_Choice]) -> list[_Choice]:
+    def rank(each: _Choice) -> tuple[bool, int, bool]:
         kinds = [kind in each.source.type for kind in _STATE_TYPES]
-        return [*kinds, True].index(True), "odom" not in each.source.name
+        is_command = _topic(each) in map(_topic, sent) or bool(
+            re.search(_INPUTS[1], folded(each.label))
+        )
+        return is_command, [*kinds, True].index(True), "odom" not in each.label
 
-    source = min(choices, key=rank).source if choices else None
-    # A signal that spans exactly 0 to 1 is most likely a switch.
-    found = [c for c in choices if c.source is source and (c.signal.low, c.signal.high) != (0, 1)]
-    # A pose follows its velocity through the heading, which a linear model cannot describe.
-    twists = [each for each in found if each.signal.name.startswith("twist.")]
-    return (twists or found)[:MOST_GUESSED]
+    choices = [c for c in choices if not re.search("cmd|command|setpoint", folded(c.label))]
+    found = sorted((c for c in choices if not c.signal.counts and not _is_switch(c)), key=rank)
+    if found and found[0].source.type != TABLE:  # a bag's types tell more than names do
+        found = [each for each in found if each.source is found[0].source]
+    return _likeliest(found, _STATES)
+
+
+def _is_switch(choice: _Choice) -> bool:
+    return (choice.signal.low, choice.signal.high) == (0, 1)
 
 
 def _identifier(text: str) -> str:
     name = re.sub(r"[\W_]+", "_", text, flags=re.ASCII).strip("_").lower()[:40]
-    taken = name in ("", "t", "dt", "pi") or keyword.iskeyword(name) or name[0].isdigit()
-    return f"x_{name}" if taken else name
+    try:
+        check_name(name)
+    except ExpressionError:
+        return f"x_{name}"
+    return f"x_{name}" if name in ("t", "dt", "pi", "auto") else name
 
 
 def _identifiers(choices: list[_Choice]) -> list[str]:
     names: list[str] = []
     for each in choices:
         name = _identifier(_PLUMBING.sub("", each.signal.name))
-        if name in names and each.source.type != "table":
+        if name in names:
             name = _identifier(f"{each.source.name.rpartition('/')[2]}_{name}")
         names.append(f"{name}_{len(names)}" if name in names else name)
     return names
@@ -138,7 +194,7 @@ def _cost_term(name: str, choice: _Choice) -> str:
 
 def _topics(chosen: dict[str, _Choice], is_command: bool) -> list[dict[str, Any]]:
     topics: dict[str, dict[str, Any]] = {}
-    for name, (source, signal) in chosen.items():
+    for name, (source, signal, _) in chosen.items():
         block = topics.setdefault(
             source.name, {"topic": source.name, "type": source.type, "fields": {}}
         )

@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from task_explore.analysis import commands
-from task_explore.errors import DataError
+from task_explore.errors import DataError, shorten
 from task_explore.estimation.data import DataSet, chunks
 from task_explore.estimation.outliers import Outlier, covered, find_outliers
 from task_explore.files import EPISODES, PRIOR
 from task_explore.logs.alignment import inputs_over
+from task_explore.logs.columns import joined, task_tables
 from task_explore.logs.reading import Log, read_log
 from task_explore.logs.recorded import read_episodes, read_run
 from task_explore.logs.repair import is_torn
-from task_explore.logs.sources import find_logs, storage_files
+from task_explore.logs.sources import AUTOPILOTS, find_logs, storage_files
 from task_explore.logs.tally import Adjustment, Tally
 from task_explore.records import Episode, is_number
 from task_explore.runtime.journal import read_journal
@@ -40,13 +41,20 @@ def prepare(task: Task, paths: Sequence[Path], definitions: Sequence[Path] = ())
     logs = find_logs(paths)
     episodes, settings = [], []
     found: list[Adjustment] = []
+    waiting = []  # CSV files, which may have to be joined
     for path in logs:
         tally = Tally(str(path), found)
         if recorded := _recorded(task, path, tally):
             episodes += recorded[0]
             settings.append(recorded[1])
-        else:
+        elif storage_files(path) or path.suffix.lower() in AUTOPILOTS:
             episodes.append(_cleaned(task, read_log(task, path, tally, definitions)))
+        else:
+            waiting += task_tables(task, path, tally)
+    for tables in joined(task, waiting):
+        others = shorten("".join(f" + {table.path.name}" for table in tables[1:]), 200)
+        tally = Tally(f"{tables[0].path}{others}", found)
+        episodes.append(_cleaned(task, read_log(task, tables, tally)))
     if not any(DataSet(task, *each).whole(task.delay or 0).any() for each in episodes):
         causes = "; ".join(f"{each.amount} {each.text}" for each in found[:8])
         raise DataError(

@@ -64,6 +64,8 @@ def check_consistency(
         )
         if scale and cured and not {*cured} & {*repair.values}:
             text += f", or else scale {', '.join(cured)} by {factor_text(scale)}"
+        if others := [f"known.{each}" for each in cured[1:]]:
+            text += f". That also mends {', '.join(others)}"
         tally.add("contradiction", 1, text, scale)
         values, results, mended = values | repair.values, after, True
     for finding in () if mended else conflicts:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class Numbers:
         self._stated = decimal is not None
         self.decimal = decimal
 
-    def learn(self, cells: Sequence[str]) -> None:
+    def learn(self, cells: Iterable[str]) -> None:
         """Settle the decimal mark, if these cells show it."""
         if self.decimal is None:
             text = "\n".join(cells)

@@ -9,9 +9,11 @@ import numpy as np
 from task_explore.bindings.agreement import stretches
 from task_explore.bindings.tracking import from_origin
 from task_explore.logs.alignment import inputs_over, states_at, step_times
+from task_explore.logs.columns import read_columns, task_tables
 from task_explore.logs.consistency import check_consistency
 from task_explore.logs.sources import storage_files
 from task_explore.logs.streams import Signals, fresh_samples, sound_states
+from task_explore.logs.table import Table
 from task_explore.logs.tally import Tally
 from task_explore.records import Array
 from task_explore.task.task import Task
@@ -26,15 +28,16 @@ class Log(NamedTuple):
     tally: Tally
 
 
-def read_log(task: Task, path: Path, tally: Tally, definitions: Sequence[Path] = ()) -> Log:
-    """Read a bag or a CSV file. `definitions` are folders with .msg files."""
-    is_bag = bool(storage_files(path))
-    if is_bag:
-        states, commands, conflicts = _bag_signals(task, path, tally, definitions)
+def read_log(
+    task: Task, log: Path | list[Table], tally: Tally, definitions: Sequence[Path] = ()
+) -> Log:
+    """Read a bag, another file, or tables to join. `definitions` are folders with .msg files."""
+    is_bag = isinstance(log, Path) and bool(storage_files(log))
+    if isinstance(log, Path) and is_bag:
+        states, commands, conflicts = _bag_signals(task, log, tally, definitions)
     else:
-        from task_explore.logs.columns import read_columns
-
-        states, commands, conflicts = read_columns(task, path, tally)
+        tables = task_tables(task, log, tally) if isinstance(log, Path) else log
+        states, commands, conflicts = read_columns(task, tables, tally)
     timeout = task.log.command_timeout if task.log else None
     signals = Signals(
         [sound_states(stream, task.states, task.angles, tally) for stream in states],

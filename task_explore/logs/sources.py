@@ -1,14 +1,29 @@
 """Which logs the paths on a command line stand for."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from task_explore.errors import DataError
 from task_explore.files import BAG, EPISODES
+from task_explore.logs.autopilots import dataflash_tables, ulog_tables
+from task_explore.logs.csv_files import csv_table
+from task_explore.logs.table import Table
+from task_explore.logs.tally import Tally
+from task_explore.logs.timeline import TIME_HEADINGS
 
 _STORAGE = (".mcap", ".db3", ".bag", ".mcap.zstd", ".db3.zstd")
-_TABLES = (".csv", ".tsv")
+AUTOPILOTS = {".ulg": ulog_tables, ".bin": dataflash_tables}
+_TABLES = (".csv", ".tsv", *AUTOPILOTS)
+_UNREAD = {
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "a spreadsheet: save it as CSV"),
+    **dict.fromkeys(
+        (".mat", ".npy", ".npz", ".h5", ".hdf5", ".parquet"), "arrays: save them as CSV"
+    ),
+    ".tlog": "a ground station's telemetry: give the autopilot's own .ulg or .bin file",
+    ".tak": "a take of Motive's: export its tracking data as CSV, with the header",
+    ".wpilog": "a WPILib data log: export it as CSV",
+}
 
 
 def storage_files(path: Path) -> list[Path]:
@@ -21,6 +36,24 @@ def storage_files(path: Path) -> list[Path]:
         and file.is_file()
         and not (file.suffix == ".zstd" and file.with_suffix("") in files)
     ]
+
+
+def open_tables(
+    path: Path, wanted: Collection[str] | None, decimal: str | None, tally: Tally
+) -> list[Table]:
+    """The tables of a file that is no bag. `wanted` are the headings to expect, if any are."""
+    kind = path.suffix.lower()
+    if kind in _UNREAD:
+        raise DataError(f"{path} holds {_UNREAD[kind]}")
+    if kind not in AUTOPILOTS:
+        return [csv_table(path, [*TIME_HEADINGS, *(wanted or ())], decimal)]
+    read = AUTOPILOTS[kind]
+    topics = wanted and {re.split(r"[./\[]", name.lstrip("/"))[0].lower() for name in wanted}
+    # With none of those, all are read, so that the refusal can list them.
+    tables = read(path, topics, tally) or read(path, None, tally)
+    if not tables:
+        raise DataError(f"{path} holds no samples: there is nothing to fit")
+    return tables
 
 
 def find_logs(paths: Sequence[Path]) -> list[Path]:

@@ -5,6 +5,7 @@ of them names is read from the column of the same name.
 """
 
 import math
+import re
 from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
@@ -42,14 +43,16 @@ UNITS = {
     "nm": 1.0,
     "%": 1e-2,
 }
-_SPELLINGS = {"°": "deg", "µ": "u", "μ": "u", "²": "^2", "degrees": "deg", "sec": "s", " ": ""}
+_SPELLINGS = {"°": "deg", "[µμ]": "u", "²": "^2", " ": "", "degrees?": "deg", "radians?": "rad"}
+_SPELLINGS |= {"milli": "m", "centi": "c", "micro": "u", "nano": "n", "met(er|re)s?": "m"}
+_SPELLINGS |= {"sec(ond)?s?": "s"}
 
 
 def unit_name(text: str) -> str:
     """A unit as `UNITS` spells it, if it is one of those."""
     name = text.lower()
     for written, meant in _SPELLINGS.items():
-        name = name.replace(written, meant)
+        name = re.sub(written, meant, name)
     return name
 
 
@@ -92,10 +95,15 @@ class Signal(Section):
 class LogSpec(Section):
     """Where a task's signals are in a recorded log, and which rows count."""
 
-    time: Column | None = None  # left out: the one column with a usual name for time
+    time: list[Column] = Field(default_factory=list)  # each file takes the first that it has
     columns: dict[str, Column] = Field(default_factory=dict)
     rates: dict[str, str] = Field(default_factory=dict)  # name: the column it is the rate of
     signals: dict[str, Signal] = Field(default_factory=dict)  # each of earlier names
     keep: str | None = None  # an expression: only rows where it is positive are fitted
     command_timeout: float | None = Field(default=None, gt=0)  # s after which the robot drops one
     decimal: Literal[".", ","] | None = None  # left out: told from the file
+
+    @field_validator("time", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: Any) -> Any:
+        return given if isinstance(given, list) else [given] * (given is not None)

@@ -133,7 +133,8 @@ def test_the_keep_rule(read):
     ("columns", "block", "cause"),
     [
         ({"clock": TIMES}, "{}", "which column is the time, of v, u, clock"),
-        ({"t": TIMES * 77}, "{}", "a sample each 7.7 s"),
+        ({"t": TIMES * 77}, "{}", "a sample each 7.7, which could be in s or ms"),
+        ({"t (s)": TIMES * 77}, "{}", "a sample each 7.7 s"),
         ({"t": 0 * TIMES}, "{}", "under two samples"),
         ({"t": TIMES}, "{signals: {u: 2*pwm}}", "'pwm' is not one of v, u, t"),
         ({"t": TIMES}, "{signals: {u: 2*}}", "log.signals.u: .* bad syntax"),

@@ -1,11 +1,11 @@
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from task_explore.errors import DataError
+from task_explore.logs.csv_files import csv_table
 from task_explore.logs.numbers import Numbers
-from task_explore.logs.table import Table
+from task_explore.logs.table import find
 from task_explore.logs.tally import Tally
 
 PLAIN = "t,speed,push\n0.0,1.5,-2\n0.1,1234.5,0.25\n0.2,-0.125,3\n"
@@ -16,10 +16,10 @@ GERMAN = PLAIN.replace(",", ";").replace(".", ",")
 def read(tmp_path, content, names=("t", "speed", "push"), decimal=None):
     path = tmp_path / "log.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    table, tally = Table(path, names, decimal), Tally()
-    places = [table.find(name, "mend it") for name in names]
-    columns = table.read(places, tally)
-    return [columns[place].tolist() for place in places], tally.found
+    table, tally = csv_table(path, names, decimal), Tally()
+    places = [find([table], name, "mend it")[0][1] for name in names]
+    columns = table.read(places, tally, ())
+    return [columns[place].values.tolist() for place in places], tally.found
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_a_stated_decimal_mark_settles_an_ambiguous_number(tmp_path):
 
 def test_a_garbled_cell_and_a_cut_row_are_counted(tmp_path):
     values, found = read(tmp_path, PLAIN + "0.3,1#~,4\n0.4,1")
-    assert np.array_equal(values[1], [1.5, 1234.5, -0.125, np.nan], equal_nan=True)
+    assert values[1:] == [VALUES[1], [*VALUES[2], 4]]
     assert {(each.kind, each.amount) for each in found} == {("unreadable", 1), ("truncated", 1)}
 
 
