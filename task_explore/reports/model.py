@@ -149,6 +149,11 @@ def _add_policy(page: Page, model: Model) -> None:
             "gains for each step of an episode are in the model."
         )
         add_gain(page, task, "input", np.array(described["stationary_gain"]))
+    elif described["kind"] == "mpc":
+        page.text(
+            f"Model-predictive control, which plans {described['look_ahead'] * task.dt:.3g} s "
+            "ahead on this model at every step."
+        )
     else:
         for name, law in described["inputs"].items():
             page.text(f"{name} = {law}")
