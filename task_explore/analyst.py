@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from task_explore.control.design import controller_design
+from task_explore.estimation.data import DataSet
 from task_explore.estimation.estimator import Estimator
 from task_explore.estimation.verdict import Doubt
 from task_explore.exploration.pilot import limit_notes
@@ -12,8 +13,9 @@ from task_explore.judging.judge import judge
 from task_explore.model import Model, check_same_system, design_value, planning_gram
 from task_explore.models.dynamics import Dynamics
 from task_explore.models.memory import embedded, feature_places
-from task_explore.records import Episode, random_stream
+from task_explore.records import Array, Episode, random_stream
 from task_explore.safety.authority import input_reach
+from task_explore.safety.constraints import hull
 from task_explore.task.task import Task
 from task_explore.threads import one_thread
 
@@ -76,9 +78,20 @@ def estimator_for(
     """An estimator that counts the `prior` model, with its memory, as earlier data."""
     if prior is None:
         return Estimator(task, method, seed, robust=robust)
-    remembered = 0 < prior.memory <= task.max_memory
-    full_prior = (prior.full.task, prior.full.dynamics) if remembered else None
-    return Estimator(task, method, seed, prior.dynamics, robust=robust, full_prior=full_prior)
+    plain = None if prior.task.chosen_features else prior.dynamics
+    full = prior.full if prior.memory <= task.max_memory else prior
+    full_prior = None if full.dynamics is plain else (full.task, full.dynamics)
+    return Estimator(task, method, seed, plain, robust=robust, full_prior=full_prior)
+
+
+def with_reach(model: Model, data: DataSet, reach: Array | None) -> Model:
+    """An ordinary model, with how far its `data` go. `reach` is that of the measured states."""
+    task = model.task
+    if task.memory and reach is not None:
+        reach = task.at_rest(reach, hull(data.inputs, task.trim_input))
+    return replace(
+        model, reach=reach, input_reach=input_reach(task, model.dynamics, [data.episode])
+    )
 
 
 class Analyst:
@@ -92,13 +105,12 @@ class Analyst:
         self.task, self.seed, self.episodes = task, seed, 0
         self._prior = prior
         self.estimator = estimator_for(task, estimator, seed, prior)
-        self._averaged = controller_design(task).hessians_averaged
         # The latest fits to assess, by their episodes. Each is assessed when first needed.
         self._checkpoints: dict[int, Dynamics | Model] = {}
         self._latest: dict[bool, Model] = {}
-        self._checked = self.estimator.full.task  # that of the checkpoints
+        self._checked = self.estimator.full.model_task  # that of the checkpoints
         if prior is not None or task.nominal is not None:
-            self._checkpoints[0] = self.estimator.full.fit()
+            self._checkpoints[0] = self.estimator.full.fitted().dynamics
 
     @one_thread()
     def add(self, episode: Episode, counted: bool = True) -> None:
@@ -109,12 +121,15 @@ class Analyst:
         self.estimator.add(episode)
         self.episodes += counted
         self._latest = {}
-        changed = self.estimator.restructures and self.estimator.full.task is not self._checked
+        changed = (
+            self.estimator.restructures and self.estimator.full.model_task is not self._checked
+        )
         if changed:
-            self._checked, self._checkpoints = self.estimator.full.task, {}
+            self._checked, self._checkpoints = self.estimator.full.model_task, {}
         if changed or (counted and self.episodes.bit_count() == 1):
-            self._checkpoints[self.episodes] = self.estimator.full.fit()
-            self._checkpoints = dict(list(self._checkpoints.items())[-self._averaged :])
+            self._checkpoints[self.episodes] = self.estimator.full.fitted().dynamics
+            kept = controller_design(self._checked).hessians_averaged
+            self._checkpoints = dict(list(self._checkpoints.items())[-kept:])
 
     @one_thread()
     def model(self, final: bool = False) -> Model:
@@ -123,31 +138,26 @@ class Analyst:
         It depends on the episodes and the seed alone, not on earlier calls.
         """
         if final not in self._latest:
-            full = self.estimator.full
-            task, dynamics = full.task, full.fit()
+            data, dynamics, *_ = self.estimator.full.fitted(final)
             if final:
-                model = assess(task, dynamics, self.seed, self.episodes)
+                model = assess(data.task, dynamics, self.seed, self.episodes)
             else:
-                model = self._interim(task, dynamics)
+                model = self._interim(data.task, dynamics)
             reach = self.estimator.reach(self._prior.reach if self._prior else None)
-            model = replace(
-                model,
-                dynamics=dynamics,
-                episodes=self.episodes,
-                reach=None if reach is None else task.at_rest(reach, full.input_range()),
-                input_reach=input_reach(task, dynamics, [full.data.episode]),
-            )
+            model = replace(model, dynamics=dynamics, episodes=self.episodes)
+            model = with_reach(model, data, reach)
             if final:
-                model = self._judged(model)
-            if task.memory:
-                model = with_memory(self.task, self.estimator.fit(), model)
+                model = self._judged(model, data)
+            if model.task.memory:
+                plain = self.estimator.fitted(final)
+                model = with_memory(plain.data.task, plain.dynamics, model)
             self._latest[final] = model
         return self._latest[final]
 
-    def _judged(self, model: Model) -> Model:
+    def _judged(self, model: Model, data: DataSet) -> Model:
         return judge(
             model,
-            self.estimator.full.data,
+            data,
             self.seed,
             outliers=self.estimator.outliers,
             prior=self._prior,

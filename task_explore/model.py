@@ -242,7 +242,7 @@ def check_same_system(task: Task, fitted: Task, what: str) -> None:
     """Refuse a model whose A would mean something else under `task`."""
     keys = ("states", "inputs", "learned_states", "dt")
     differing = [key for key in keys if getattr(task, key) != getattr(fitted, key)]
-    if not task.feature_map.same_as(fitted.feature_map):
+    if not task.feature_map.same_as(fitted.lifted(0).feature_map):
         differing.append("features")
     for key in differing:
         raise DataError(

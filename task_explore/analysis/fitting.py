@@ -2,26 +2,25 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from task_explore.analysis.preparation import Prepared
 from task_explore.analysis.response import Response, responses
-from task_explore.analyst import Analyst, assess
-from task_explore.estimation.checks import Checks, checked_fit
+from task_explore.analyst import Analyst, assess, estimator_for, with_memory, with_reach
+from task_explore.estimation.checks import Checks, checked_fit, refined_fit
 from task_explore.estimation.data import DataSet
-from task_explore.estimation.estimator import Estimator
 from task_explore.estimation.outliers import ACCIDENTS
+from task_explore.estimation.validation import excerpt
 from task_explore.estimation.verdict import Doubt
 from task_explore.judging.doubts import poor_prediction
 from task_explore.judging.judge import judge
 from task_explore.logs.tally import Adjustment
 from task_explore.model import Model
 from task_explore.models.dynamics import Dynamics
-from task_explore.records import Array
-from task_explore.safety.authority import input_reach
+from task_explore.models.memory import lift
+from task_explore.records import Array, Episode
 from task_explore.task.task import Task
 
 
@@ -45,8 +44,9 @@ class Fit(NamedTuple):
 class Estimate(NamedTuple):
     """All that a fit needs of the logs themselves, which may be large."""
 
-    dynamics: Dynamics
+    dynamics: Dynamics  # with any memory; of `checks.data.task`
     checks: Checks
+    plain: tuple[DataSet, Dynamics]  # with no memory
     episodes: int  # that the steps would fill
     reach: Array | None  # (2, n_x): the lowest and the highest states
     replayed: Model | None  # the model of the run that recorded the logs
@@ -61,8 +61,7 @@ def estimate(task: Task, data: Prepared, method: Method, other: Prepared | None)
     """The dynamics and their checks. A run's own recording is refined only on request."""
     prior, replayed = method.prior, None
     recorded = data.settings is not None  # other logs lost their outliers as they were prepared
-    earlier = prior.dynamics if prior else None
-    estimator = Estimator(task, method.estimator, method.seed, earlier, robust=recorded)
+    estimator = estimator_for(task, method.estimator, method.seed, prior, robust=recorded)
     for episode in data.episodes:
         estimator.add(episode)
     if recorded and not method.refine:
@@ -70,16 +69,27 @@ def estimate(task: Task, data: Prepared, method: Method, other: Prepared | None)
         for episode in data.episodes:
             analyst.add(episode)
         replayed = analyst.model(final=True)
-    unseen = DataSet.of(task, other.episodes) if other else None
-    dynamics, checks = checked_fit(estimator, False if replayed else method.refine, unseen)
+    refine, full = False if replayed else method.refine, estimator.full.fitted(final=True)
+    unseen = _as_data(full.data.task, other.episodes, full.dynamics.delay) if other else None
+    dynamics, checks = checked_fit(full, refine, unseen)
+    plain = full._replace(dynamics=dynamics)
+    if full.data.task.memory:
+        plain = estimator.fitted(final=True)
+        plain = plain._replace(dynamics=refined_fit(plain, refine)[0])
     episodes = math.ceil(estimator.data.whole().sum() / task.horizon)
     reach = estimator.reach(prior.reach if prior else None)
-    return Estimate(dynamics, checks, episodes, reach, replayed)
+    return Estimate(
+        dynamics, checks, (excerpt(plain.data), plain.dynamics), episodes, reach, replayed
+    )
+
+
+def _as_data(task: Task, episodes: list[Episode], delay: int) -> DataSet:
+    return DataSet.of(task, (lift(task, each, delay) if task.memory else each for each in episodes))
 
 
 def conclude(task: Task, found: Estimate, adjustments: list[Adjustment], method: Method) -> Fit:
     """The policy, the Hessian and the verdict."""
-    dynamics, checks, episodes, reach, replayed = found
+    dynamics, checks, (plain_data, plain), episodes, reach, replayed = found
     doubts = [
         Doubt("doubtful", text) for text in _cleaning_doubts(adjustments, dynamics.transitions)
     ]
@@ -87,16 +97,15 @@ def conclude(task: Task, found: Estimate, adjustments: list[Adjustment], method:
     if replayed:
         model = replayed.with_doubts(*doubts)
     else:
-        model = replace(
-            assess(task, dynamics, method.seed, episodes),
-            reach=reach,
-            input_reach=input_reach(task, dynamics, [checks.data.episode]),
-        )
+        model = assess(checks.data.task, dynamics, method.seed, episodes)
+        model = with_reach(model, checks.data, reach)
         model = judge(
             model, checks.data, method.seed, prior=method.prior, logged=True, doubts=doubts
         )
+        if model.task.memory:
+            model = with_memory(plain_data.task, plain, model)
     shift = float(np.mean([each.value or 0.0 for each in adjustments if each.kind == "shift"] or 0))
-    return Fit(model, checks, responses(checks.data, dynamics, shift))
+    return Fit(model, checks, responses(plain_data, plain, shift))
 
 
 def _log_doubts(task: Task, checks: Checks) -> Iterator[Doubt]:

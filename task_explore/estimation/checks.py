@@ -8,7 +8,7 @@ import numpy as np
 from task_explore.estimation import multistep
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.delay import CLEARLY, allowed_delays, search_delay
-from task_explore.estimation.estimator import Estimator
+from task_explore.estimation.estimator import Fitted
 from task_explore.estimation.excitation import Excitation, excitations
 from task_explore.estimation.residuals import Residuals, residual_checks
 from task_explore.estimation.validation import Validation, excerpt, folds, validated
@@ -30,40 +30,36 @@ class Checks(NamedTuple):
     refined: bool
 
 
-class _Fold(NamedTuple):
-    fit: Dynamics
-    train: DataSet
-    test: DataSet
-
-
 def checked_fit(
-    estimator: Estimator, refine: bool | None = None, other: DataSet | None = None
+    fitted: Fitted, refine: bool | None = None, other: DataSet | None = None
 ) -> tuple[Dynamics, Checks]:
     """With `refine` None, the held-out errors decide. `other` data are only predicted."""
-    dynamics, data = estimator.fit(), excerpt(estimator.data)
-    # White residuals mean that the estimator's assumptions hold, and then nothing beats it.
-    white = all(each.is_noise for each in residual_checks(data, dynamics))
-    wanted, refined = not white if refine is None else refine, False
-    if wanted and dynamics.matrix.size <= multistep.MOST_UNKNOWNS:
-        parts = [_Fold(estimator.fit_to(train), train, test) for train, test in folds(data)]
-        dynamics, refined = _refined_if_better(data, dynamics, parts, bool(refine))
+    data = excerpt(fitted.data)
+    dynamics, refined = refined_fit(fitted, refine)
     return dynamics, Checks(
         data,
         validated(other, dynamics) if other else None,
         residual_checks(data, dynamics),
         excitations(data, dynamics.delay),
-        _longer_delay(data, dynamics.delay),
+        None if data.task.memory else _longer_delay(data, dynamics.delay),
         refined,
     )
 
 
-def _refined_if_better(
-    data: DataSet, dynamics: Dynamics, parts: list[_Fold], forced: bool
-) -> tuple[Dynamics, bool]:
+def refined_fit(fitted: Fitted, refine: bool | None) -> tuple[Dynamics, bool]:
+    """The dynamics, and whether they were fitted anew to the error many steps ahead."""
+    data, dynamics, forced = excerpt(fitted.data), fitted.dynamics, bool(refine)
+    if refine is None:
+        # Where the estimator's assumptions about the residuals hold, nothing beats it.
+        white = all(each.is_noise for each in residual_checks(data, dynamics))
+        refine = not (white or fitted.coloured)
+    if not refine or dynamics.matrix.size > multistep.MOST_UNKNOWNS:
+        return dynamics, False
     smooth, errors, changes = multistep.rings(data, dynamics), [], []
-    for fit, train, test in parts:
+    for train, test in folds(data):
+        fit = fitted.refit(train)
         better = multistep.refined(train, fit, smooth)
-        windows = multistep.Windows(test, test.whole(fit.delay) & test.whole(better.delay), smooth)
+        windows = multistep.Windows(test, test.whole(fit.delay), smooth)
         errors.append([windows.errors(better), windows.errors(fit)])
         changes.append(better.matrix - fit.matrix)
     ratio = np.exp(np.log(np.divide(*np.sum(errors, axis=0))).mean() / 2)

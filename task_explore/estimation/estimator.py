@@ -1,9 +1,15 @@
 """The estimator: episodes in, `Dynamics` out."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
 import numpy as np
 
 from task_explore.errors import DataError, UsageError, not_one_of
 from task_explore.estimation import priors, sparse
+from task_explore.estimation.coloured import Prewhitened
 from task_explore.estimation.data import DataSet, Mask
 from task_explore.estimation.linear import ROUNDING, column_norms, or_else
 from task_explore.estimation.memory import Memory, fading_prior
@@ -21,12 +27,22 @@ DEFAULT_ESTIMATOR = "sparse"
 LEAST_FREEDOM = 4  # fewer residuals than this say too little about the noise
 
 
+class Fitted(NamedTuple):
+    """A model of `data.task`, which has any features that were found."""
+
+    data: DataSet
+    dynamics: Dynamics
+    refit: Callable[[DataSet], Dynamics]  # the same structure, for other data such as a part
+    coloured: bool = False  # whether the fit allows for residuals that are not white
+
+
 class Estimator(RunningRegression):
     """Fits `x_next = A phi(x, u) + w` to all the episodes added so far.
 
     The result depends on the episodes, their order and the seed; not on when `fit` was called.
-    Sensors' glitches are left out, unless `robust` is off. `given` is a memory and a delay that are
-    not searched for, and `full_prior` the task and the dynamics of a prior model with memory.
+    Sensors' glitches are left out, unless `robust` is off. A `plain` estimator looks for no memory,
+    coloured noise or automatic features. `given` is a memory and a delay that are not searched for.
+    `full_prior` is a prior model with memory or automatic features, which are then kept.
     """
 
     def __init__(
@@ -37,12 +53,13 @@ class Estimator(RunningRegression):
         prior: Dynamics | None = None,
         *,
         robust: bool = True,
+        plain: bool = False,
         given: Memory | None = None,
         full_prior: tuple[Task, Dynamics] | None = None,
     ) -> None:
         if full_prior is not None:
             given = Memory(full_prior[0].memory, full_prior[1].delay)
-        super().__init__(task, prior, robust, given)
+        super().__init__(task, prior, robust, given, plain)
         self._full_prior = full_prior
         self._full: Estimator | None = None
         self._passed = self._passed_at = 0  # parts of `_kept` that `_full` has; and `_chosen_after`
@@ -66,7 +83,7 @@ class Estimator(RunningRegression):
     def full(self) -> "Estimator":
         """The estimator on the state with as much of its past as the data call for; or this one."""
         self._catch_up()
-        if not self._memory:
+        if not (self._memory or self._full_prior):
             return self
         if self._full is None or self._passed_at != self._chosen_after:
             like, prior = self._full_prior or (self.task.lifted(self._memory), None)
@@ -79,11 +96,26 @@ class Estimator(RunningRegression):
         self._passed = len(self._kept)
         return self._full
 
+    def fitted(self, final: bool = False) -> Fitted:
+        """`fit`, in any automatic features. A `final` one has none that only stand for doubt."""
+        self._catch_up()
+        choice, data = self._choice, self.data
+        if choice is None or (final and not choice.nonlinear):
+            return Fitted(data, self.fit(), self.fit_to, isinstance(self._sums, Prewhitened))
+        refit = partial(choice.fit, delay=self._delay)
+        return Fitted(replace(data, task=choice.task), refit(data), refit)
+
+    @property
+    def model_task(self) -> Task:
+        """That of `fitted()`."""
+        self._catch_up()
+        return self._choice.task if self._choice else self.task
+
     def fit_to(self, data: DataSet) -> Dynamics:
         """The model by the same method and prior for other data, such as a part of `data`."""
-        given = Memory(0, self._delay) if self._memory or self._given else None
+        plain, given = not isinstance(self._sums, Prewhitened), Memory(0, self._delay)
         other = Estimator(
-            self.task, self.method, self._seed, self._prior, robust=False, given=given
+            self.task, self.method, self._seed, self._prior, robust=False, plain=plain, given=given
         )
         other.add(data.episode)
         return other.fit()

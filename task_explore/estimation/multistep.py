@@ -12,7 +12,6 @@ from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
 from task_explore.estimation.data import DataSet, Mask, spread
-from task_explore.estimation.delay import allowed_delays
 from task_explore.estimation.linear import ROUNDING, or_else
 from task_explore.estimation.validation import predicted, run_lengths
 from task_explore.models.dynamics import Dynamics, covariance_root, linearise
@@ -90,30 +89,16 @@ def rings(data: DataSet, dynamics: Dynamics) -> bool:
 
 
 def refined(data: DataSet, one_step: Dynamics, smooth: bool) -> Dynamics:
-    """The model that predicts best up to `AHEAD` steps ahead, starting from the one-step fit.
-
-    That fit reads some of a lag as delay, so the delay descends with A while the error falls.
-    """
+    """The model that predicts best up to `AHEAD` steps ahead, starting from the one-step fit."""
     task, usable = data.task, data.whole(one_step.delay)
-    nearby = [delay for delay in allowed_delays(task) if abs(delay - one_step.delay) <= 4]
-    for delay in nearby:
-        both = usable & data.whole(delay)
-        usable = both if 2 * both.sum() >= usable.sum() else usable
     if not usable.any():
         return one_step
-    weight = PRIOR_WEIGHT / max(data.whole(one_step.delay).sum() / AHEAD, 1.0)
+    weight = PRIOR_WEIGHT / max(usable.sum() / AHEAD, 1.0)
     problem = _Problem(Windows(data, usable, smooth), one_step, weight)
     # An unstable start is far from every minimum; standing still never is.
     still = np.where(np.isnan(task.known_matrix), task.identity, task.known_matrix)
     starts = [replace(one_step, matrix=still), *[one_step] * (not smooth)]
-    best = problem.minimised(min(starts, key=problem.loss))
-    for way in (-1, 1):
-        while best.delay + way in nearby:
-            trial = problem.minimised(replace(best, delay=best.delay + way), iterations=2)
-            if problem.loss(trial) >= problem.loss(best):
-                break
-            best = problem.minimised(trial)
-    return best
+    return problem.minimised(min(starts, key=problem.loss))
 
 
 def _root(dynamics: Dynamics) -> Array:
@@ -134,7 +119,7 @@ class _Problem:
         offset = self._inverse @ (dynamics.matrix - self._centre).ravel()
         return (np.log(self._windows.errors(dynamics)).sum() + self._weight * offset @ offset) / 2
 
-    def minimised(self, start: Dynamics, iterations: int = 15) -> Dynamics:
+    def minimised(self, start: Dynamics) -> Dynamics:
         """By Gauss-Newton with Powell's dogleg, each unknown scaled by its first curvature."""
         moves = self._root.reshape(*start.matrix.shape, -1)
 
@@ -161,7 +146,7 @@ class _Problem:
             method="dogleg",
             jac=lambda y: scale * derivatives(*scale * y)[0],
             hess=lambda y: np.outer(scale, scale) * derivatives(*scale * y)[1] + damping,
-            options={"maxiter": iterations, "gtol": tolerance, "initial_trust_radius": 4.0},
+            options={"maxiter": 15, "gtol": tolerance, "initial_trust_radius": 4.0},
         )
         return model(scale * found.x)
 

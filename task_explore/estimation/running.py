@@ -1,12 +1,14 @@
 """The running regression: the episodes so far, under the delay and the noise that suit them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from task_explore.estimation.coloured import Prewhitened, coloured_start
 from task_explore.estimation.data import CHUNK, DataSet, Rows, Steps, chunks
 from task_explore.estimation.delay import Delay, search_delay
+from task_explore.estimation.discovery.choice import Choice, choose
 from task_explore.estimation.instruments import Instrumented
 from task_explore.estimation.linear import or_else
 from task_explore.estimation.memory import Memory, search_memory
@@ -20,7 +22,7 @@ from task_explore.task.task import Task
 
 # The structure is chosen anew whenever the data have grown by this factor, so all the choices
 # together cost a fixed multiple of the last.
-GROWTH = 1.5
+GROWTH, AUTOMATIC_GROWTH = 1.5, 1.25
 # Residuals that are not white have their effect measured over this many blocks of the data;
 # those that drift, over a few long ones as well.
 BLOCKS, LONG_BLOCKS = 24, 6
@@ -28,21 +30,23 @@ CONTEXT = 40  # earlier steps for each feature, against which a new episode's ou
 
 
 class RunningRegression:
-    """The structure (delay, memory, kind of noise, outliers) and the sums that follow from it.
+    """The structure (delay, memory, features, noise, outliers) and the sums that follow from it.
 
     `add` alone sets when the structure is chosen, and `_catch_up` chooses it.
     """
 
     def __init__(
-        self, task: Task, prior: Dynamics | None, robust: bool, given: Memory | None
+        self, task: Task, prior: Dynamics | None, robust: bool, given: Memory | None, plain: bool
     ) -> None:
-        self.task, self._robust, self._given = task, robust, given
+        self.task, self._robust, self._given, self._plain = task, robust, given, plain
         self._data, self._sums = DataSet.of(task), LeastSquares(task)
         self._usual = task.delay if task.delay is not None else prior.delay if prior else 0
         self._usual = given.delay if given else self._usual
+        self._delays = range(self._usual, self._usual + 1) if given else None
         self._memory = max(given.steps if given else 0, task.uses_rates)
         self._noise_expected = prior is not None and bool(prior.sensor_noise.any())
         self._delay = self._usual
+        self._choice: Choice | None = None  # of automatic features
         self._sensor: SensorNoise | None = None
         self.outliers: list[Outlier] = []  # the glitches that the last fit left out
         self._reach: Array = np.zeros((0, len(task.states)))
@@ -65,20 +69,16 @@ class RunningRegression:
         seen = self._reach if earlier is None else np.vstack([self._reach, earlier])
         return np.array([seen.min(axis=0), seen.max(axis=0)]) if len(seen) else None
 
-    def input_range(self) -> Array | None:
-        """(2, n_u): the lowest and the highest inputs, trim included. Only memory needs them."""
-        if not self.task.memory:
-            return None
-        sent = np.vstack([self._data.inputs, self.task.trim_input])
-        return np.array([np.fmin.reduce(sent), np.fmax.reduce(sent)])
-
     def add(self, episode: Episode) -> None:
         """Keep a copy of the episode, or raise `DataError` and keep nothing of it."""
         steps = self._data.append(episode, self._usual)
         if len(steps):
             self._episodes.append(steps)
             self._count += len(steps)
-            if self._count >= GROWTH * self._count_at_choice:
+            if (
+                self._count
+                >= (AUTOMATIC_GROWTH if self.task.automatic else GROWTH) * self._count_at_choice
+            ):
                 self._count_at_choice, self._chosen_after = self._count, len(self._episodes)
 
     @property
@@ -114,14 +114,13 @@ class RunningRegression:
 
     def _start_over(self, steps: Steps) -> None:
         self.outliers, self._recent, self._reach = [], steps[:0], self._reach[:0]
-        candidates = range(self._usual, self._usual + 1) if self._given else None
-        found = search_delay(self._data, steps, self._usual, candidates)
+        found = search_delay(self._data, steps, self._usual, self._delays)
         self._delay = found.steps
         steps = self._without_outliers(steps)
         if self.outliers:
-            found = search_delay(self._data, steps, self._usual, candidates)
+            found = search_delay(self._data, steps, self._usual, self._delays)
         self._delay, self._fit, self._kept = found.steps, found.fit, [steps]
-        start = None if self.task.memory else self._choose_memory(steps, found)
+        start = None if self._plain else self._choose_structure(steps, found)
         fit, plain = self._fit, not self.task.memory  # a lifted model covers sensor noise itself
         self._sensor = find_sensor_noise(fit, self._noise_expected) if fit and plain else None
         if start is not None:
@@ -137,17 +136,31 @@ class RunningRegression:
         sizes = sorted({min(max(len(steps) // count + 1, 10), CHUNK) for count in counts})
         self._scores = [block_scores(self._sums, self._rows(steps), size) for size in sizes]
 
-    def _choose_memory(self, steps: Steps, found: Delay) -> Array | None:
-        """Set the memory, and the delay that goes with it. Give any solution for coloured noise."""
-        memory = search_memory(self._data, steps, found, self._usual)
+    def _choose_structure(self, steps: Steps, found: Delay) -> Array | None:
+        """Set the features, the memory and their delay. Give any solution for coloured noise."""
+        data, plain, start = self._data, found.fit, None
+        if self.task.automatic:
+            data = data.only(np.isin(np.arange(len(data.states)), steps))
+            self._choice = choose(data, self._delay)
+        if self.task.memory or plain is None:
+            return None
+
+        def fit(delay: int) -> SampleFit:
+            return SampleFit(self.task, self._data.rows(plain.rows.steps, delay))
+
+        if self._choice and self._choice.nonlinear:
+            # Terms that the affine model lacks would pose as a delay, or as memory.
+            data = replace(data, task=self._choice.task)
+            found = search_delay(data, steps, self._usual, self._delays)
+        memory, delay = search_memory(data, steps, found, self._usual), found.steps
+        if memory and data.task is self.task:
+            start = coloured_start(fit(memory.delay), plain)
+        if memory and (memory.steps or start is not None):
+            delay = memory.delay
         if not self._given:
             self._memory = max(memory.steps if memory else 0, self.task.uses_rates)
-        if not (memory and found.fit):
-            return None
-        fit = SampleFit(self.task, self._data.rows(found.fit.rows.steps, memory.delay))
-        start = coloured_start(fit, found.fit)
-        if memory.steps or start is not None:
-            self._delay, self._fit = memory.delay, fit
+        if delay != self._delay:
+            self._delay, self._fit = delay, fit(delay)
         return start
 
     def _without_outliers(self, steps: Steps) -> Steps:

@@ -28,7 +28,7 @@ def _rehearse_refit(task: Task) -> None:
     states = task.start_state + rng.normal(0, 1e-3, (steps + 1, len(task.states)))
     inputs = task.trim_input + rng.normal(0, 1e-3, (steps, len(task.inputs)))
     with suppress(DataError):
-        estimator = Estimator(task, "least_squares", robust=False)
+        estimator = Estimator(task, "least_squares", robust=False, plain=True)
         estimator.add(Episode(states[:-1], inputs, states[1:]))
         estimator.fit()
 
@@ -116,7 +116,9 @@ class EpisodeFilter:
         task, states, before = self._task, self._states[: step + 1], self._constraints
         episode = Episode(states[:-1], np.array(sent[-step:]), states[1:])
         given = Memory(0, self._filter.dynamics.delay) if task.memory else None
-        estimator = Estimator(task, "least_squares", prior=self._prior, robust=False, given=given)
+        estimator = Estimator(
+            task, "least_squares", prior=self._prior, robust=False, plain=True, given=given
+        )
         try:
             estimator.add(episode)
         except DataError:  # the features are undefined there; the episode's end will say so

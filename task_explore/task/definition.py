@@ -15,7 +15,7 @@ from task_explore.task.expressions import ExpressionError, Scope, check_name, nu
 from task_explore.task.feature_map import FeatureMap
 from task_explore.task.formulas import Formulas
 from task_explore.task.reading import read_document
-from task_explore.task.schema import MAX_DELAY, TaskFile
+from task_explore.task.schema import AUTO, MAX_DELAY, TaskFile
 
 Goal = Mapping[str, float] | ArrayLike | None
 
@@ -149,8 +149,15 @@ class TaskDefinition:
             self._explained(f"define.{name}", self._scope.define, name, text)
 
         x, u, context = self.state_symbols, self.input_symbols, self.context_symbols
-        features = list(written if chosen is None else chosen)
+        own = [text for text in written if text.lower() != AUTO or text in self._scope.symbols]
+        self.automatic = len(own) < len(written) and chosen is None  # more are to be found
+        features = own if chosen is None else list(chosen)
         parsed = [self.expression(text, "features") for text in features]
+        for text in [*self.measured, *self.inputs, "1"] * self.automatic:
+            term = self.expression(text, "features")
+            if not features or self._feature_map(features, parsed).coefficients(term) is None:
+                features, parsed = [*features, text], [*parsed, term]
+        self.automatic &= self.policy != "lqr"
         self._parse_known()
         self.uses_rates = False
         self._with_before: dict[str, Formulas] = {}
@@ -183,13 +190,14 @@ class TaskDefinition:
         """The signals whose earlier changes a lifted task has as features.
 
         They are the features and the learned states. Constants and local features say nothing of
-        a hidden state, and the past of a known state follows from that of the others.
+        a hidden state, and the past of a known state follows from that of the others. Where
+        features are found automatically, so are those of the past that are not affine.
         """
-        phi, n_x = self.feature_map, len(self.measured)
+        phi = self.feature_map
         own = np.isin(np.arange(len(phi.variables)), self.learned_rows)
         own[len(self.states) :] = True
         telling = (phi.uses[:, own].any(axis=1) | ~phi.affine) & (phi.local_peaks == 0)
-        telling &= ~phi.uses[:, n_x : len(self.states)].any(axis=1)
+        telling &= phi.affine | (self.chosen_features is None)
         signals = {phi.expressions[j]: phi.names[j] for j in np.flatnonzero(telling)}
         for row in self.learned_rows:
             if phi.coefficients(self.state_symbols[row]) is None:

@@ -20,6 +20,7 @@ from task_explore.task.section import Section, check_format
 
 FORMAT_VERSION = 1
 MAX_STATES, MAX_INPUTS, MAX_FEATURES, MAX_PARAMETERS = 64, 32, 256, 256
+AUTO = "auto"  # among the features
 MAX_HORIZON, MAX_DELAY, MAX_MEMORY = 5_000, 200, 12
 
 # An unbounded parameter is searched within this many times max(|start|, 1) of its start.
@@ -28,6 +29,10 @@ SEARCH_RADIUS = 10.0
 
 def _choice(given: Any) -> Any:
     return given.lower().replace("-", "_") if isinstance(given, str) else given
+
+
+def _features(given: Any) -> Any:
+    return [AUTO] if isinstance(given, str) and given.lower() == AUTO else rejoin(given)
 
 
 def _steps(given: Any) -> Any:
@@ -109,8 +114,8 @@ class TaskFile(Section):
     start: dict[str, Span] = Field(default_factory=dict)
     goal: dict[str, Span] = Field(default_factory=dict, max_length=MAX_PARAMETERS)
     define: dict[str, str] = Field(default_factory=dict, max_length=1_000)
-    features: Annotated[list[str], BeforeValidator(rejoin)] = Field(
-        min_length=1, max_length=MAX_FEATURES
+    features: Annotated[list[str], BeforeValidator(_features)] = Field(
+        [AUTO], min_length=1, max_length=MAX_FEATURES
     )
     cost: str
     power: Positive

@@ -67,7 +67,7 @@ def test_one_sample_of_320_does_not_move_a_learners_model(glitch):
 
 
 def test_held_out_checks_run_on_an_estimators_own_data_without_the_glitch():
-    _, checks = checked_fit(estimator_of(CART, cart_episodes(0, (4, 17))))
+    _, checks = checked_fit(estimator_of(CART, cart_episodes(0, (4, 17))).fitted())
     assert checks.held_out.windows[0] == 318
     assert checks.held_out.model[0, 1] == pytest.approx(0.005, rel=0.15)
 
