@@ -1,144 +1,184 @@
-"""The plant apart from coloured noise: the prediction-error method with an ARARX noise model.
+"""The plant apart from coloured noise, in a closed loop: refined instrumental variables.
 
-Under feedback a slow disturbance moves the inputs, and so biases least squares and instruments
-alike. Here each residual is itself predicted, from the earlier residuals of all the states, and A
-minimises what is left. That is consistent in a closed loop.
+Under feedback a slow disturbance moves the inputs and the states together, so no past of theirs is
+a valid instrument. The inputs' innovations are: the part of each input that no measurement or
+earlier input predicts. The regression is first whitened by a model that predicts each residual from
+the earlier residuals of all the states, and the two steps are repeated.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
-from scipy.optimize import least_squares
+from scipy.special import chdtri
 
 from task_explore.estimation.data import Mask, Rows
 from task_explore.estimation.linear import column_norms, or_else, reduce_rows, span
-from task_explore.estimation.noise import DECISIVE, SampleFit
+from task_explore.estimation.noise import SampleFit
 from task_explore.estimation.regression import Information, LeastSquares
 from task_explore.records import Array
 from task_explore.task.task import Task
 
-POLES = (0.0, 0.35, 0.65, 0.85, 0.95)  # of the running averages that stand for the past
-MOST_COLUMNS = 300
-_SETTLING = 3  # steps after a gap, which have too little past to be predicted
+POLES = (0.0, 0.3, 0.6, 0.8, 0.9, 0.96, 0.99)  # of the running averages that stand for the past
+CHANCE = 1e-4  # that a test refutes what is true
+# Where the innovations say nothing, the whitened regression itself counts as so many rows.
+OWN_ROWS = 20
+MOST_COLUMNS = 200
+# Instruments count only beyond this many times the strength of shams, and else for this share.
+WEAK, LEAST = 3.0, 0.07
+_SETTLING, _ROUNDS, _SHAMS = 3, 6, 3
+
+
+class Solution(NamedTuple):
+    matrix: Array  # (n_phi, n_x)
+    tables: Array  # (n_learned, n_phi, n_phi + 1), with unit errors
+    refuted: bool  # whether the response to the innovations is beyond any A: Sargan's test
 
 
 class Prewhitened(LeastSquares):
-    """Keeps the QR factor of [features, targets] beside their running averages."""
+    """Keeps the QR factor of [features, targets], their averages, and the instruments."""
 
-    def __init__(self, task: Task, start: Array) -> None:
-        """`start` (n_phi, n_x) is a first guess at the solution."""
+    def __init__(self, task: Task, feedback: Array, start: Array) -> None:
+        """`feedback` predicts the inputs from `_causes`; `start` is a first solution."""
         super().__init__(task)
-        self._joint = np.zeros(((1 + len(POLES)) * len(self.factor),) * 2)
-        self._start, self.whitened = start, 0  # rows
+        self._feedback, self._start, self._rows = feedback, start, 0
+        self._width = (1 + len(POLES)) * len(self.factor)
+        self._joint = np.zeros(
+            (self._width + 1 + (1 + _SHAMS) * (1 + len(POLES)) * len(task.inputs),) * 2
+        )
 
     def add(self, rows: Rows) -> None:
         super().add(rows)
-        follows = rows.follows
-        before = np.roll(np.column_stack([rows.table, np.ones(len(follows))]), 1, axis=0)
-        kept = settled(rows)
-        sums = [_summed(before, follows, pole)[kept] for pole in POLES]
-        averages = [part[:, :-1] / part[:, -1:] for part in sums]
-        self._joint = reduce_rows(self._joint, np.hstack([rows.table[kept], *averages]))
-        self.whitened += int(kept.sum())
+        kept = _settled(rows)
+        fresh = (rows.inputs - _causes(rows) @ self._feedback) * kept[:, None]
+        parts = [rows.table, _averages(rows.table, rows), np.ones((len(kept), 1))]
+        signs = np.random.default_rng(self.count).choice([-1.0, 1.0], (_SHAMS, *fresh.shape))
+        for each in (fresh, *fresh * signs):
+            parts += [each, _averages(each, rows)]
+        self._joint = reduce_rows(self._joint, np.hstack(parts)[kept])
+        self._rows += int(kept.sum())
 
     def information(self) -> Information:
-        solution, tables, variances = self.solved()
-        found = self._complete(tables, np.zeros((1, self.n_phi, 0)), solution)
-        scale = np.sqrt(found.residual.diagonal()[self.learned] / or_else(variances))
-        return found._replace(table=tables * scale[:, None, None])
+        matrix, tables, _ = self.solved()
+        found = self._complete(tables, np.zeros((1, self.n_phi, 0)), matrix)
+        deviations = np.sqrt(found.residual.diagonal()[self.learned])
+        return found._replace(table=tables * deviations[:, None, None])
 
-    def solved(self, start: Array | None = None) -> tuple[Array, Array, Array]:
-        """The solution, the equations on each row of A, and the variance of its innovations."""
-        solution, rows = (
-            (self._start if start is None else start).copy(),
-            np.flatnonzero(self.learned),
-        )
-        for row in [*rows, *rows[:-1]]:
-            solution[:, row] = self._minimised(solution, row)
-        tables, variances = [], []
-        for row in rows:
-            errors, slopes, freedom = self._linearised(solution, row)
-            equations = np.column_stack([slopes, errors + slopes @ solution[:, row]])
-            tables.append(reduce_rows(equations)[:-1])
-            variances.append(errors @ errors / freedom)
-        return solution, np.array(tables), np.array(variances)
-
-    def unrestricted(self) -> Array:
-        """The innovations' variances if the past may act in any way, as a hidden state does."""
-        targets = self.n_phi + np.flatnonzero(self.learned)
-        basis = span(np.delete(self._joint, np.s_[self.n_phi : len(self.factor)], axis=1)).basis
-        rest = self._joint[:, targets] - basis @ (basis.T @ self._joint[:, targets])
-        return column_norms(rest) ** 2 / max(self.whitened - basis.shape[1], 1)
-
-    def _minimised(self, solution: Array, row: int) -> Array:
-        """Levenberg-Marquardt on one row of A, by variable projection."""
-        moves, trial = span(self.features).whitening, solution.copy()
-
-        def at(z: Array) -> tuple[Array, Array, int]:
-            trial[:, row] = solution[:, row] + size * moves @ z
-            return self._linearised(trial, row)
-
-        size = float(or_else(np.linalg.norm(self._linearised(solution, row)[0])))
-        found = least_squares(
-            lambda z: at(z)[0] / size,
-            np.zeros(moves.shape[1]),
-            lambda z: -at(z)[1] @ moves,
-            method="lm",
-            x_scale="jac",
-            ftol=0.01 / max(self.whitened, 1),
-            max_nfev=40,
-        )
-        return solution[:, row] + size * moves @ found.x
-
-    def _linearised(self, solution: Array, row: int) -> tuple[Array, Array, int]:
-        """Under the best noise model: the innovations, the whitened features and their freedom."""
-        blocks = self._joint.reshape(len(self._joint), 1 + len(POLES), -1)
+    def solved(self) -> Solution:
+        matrix, rows = self._start.copy(), np.flatnonzero(self.learned)
+        blocks = self._joint[:, : self._width].reshape(len(self._joint), 1 + len(POLES), -1)
         features, targets = blocks[..., : self.n_phi], blocks[..., self.n_phi :]
-        residuals = targets - features @ solution
-        basis, whitening = span(residuals[:, 1:].reshape(len(blocks), -1))
-        weights = (whitening @ (basis.T @ residuals[:, 0, row])).reshape(len(POLES), -1)
-        whitened = features[:, 0] - weights[:, row] @ features[:, 1:]
-        errors, slopes = (
-            part - basis @ (basis.T @ part) for part in (residuals[:, 0, row], whitened)
-        )
-        return errors, slopes, max(self.whitened - basis.shape[1] - self.n_phi, 1)
+        constant, moves = self._joint[:, self._width, None], span(self.features).whitening
+        real, *shams = np.hsplit(self._joint[:, self._width + 1 :], 1 + _SHAMS)
+        instruments, level = span(np.hstack([constant, real])).basis, span(constant).basis
+        sham = np.hstack([span(each - level @ (level.T @ each)).basis for each in shams])
+        for _ in range(_ROUNDS):
+            residuals = targets - features @ matrix
+            past, weighing = span(residuals[:, 1:].reshape(len(blocks), -1))
+            tables, misfit = [], 0.0
+            for row in rows:
+                weights = weighing @ (past.T @ residuals[:, 0, row])
+                errors = residuals[:, 0, row] - past @ (past.T @ residuals[:, 0, row])
+                own = weights.reshape(len(POLES), -1)[:, row]
+                whitened = np.column_stack([features[:, 0] - own @ features[:, 1:], errors])
+                whitened /= or_else(np.sqrt(errors @ errors / (self._rows - past.shape[1])))
+                valid = instruments.T @ whitened
+                table = reduce_rows(valid, np.sqrt(OWN_ROWS / self._rows) * whitened)[:-1]
+                step = moves @ np.linalg.lstsq(table[:, :-1] @ moves, table[:, -1], rcond=None)[0]
+                misfit += np.sum(np.square(valid[:, -1] - valid[:, :-1] @ step))
+                table[:, -1] += table[:, :-1] @ matrix[:, row]
+                matrix[:, row] += step
+                tables.append(_discounted(table, sham.T @ whitened[:, :-1], moves))
+        refuted = misfit > chdtri(len(rows) * instruments.shape[1], CHANCE)
+        return Solution(matrix, np.array(tables), bool(refuted))
 
 
-def settled(rows: Rows) -> Mask:
-    """Which rows have enough steps before them."""
+def _discounted(table: Array, sham: Array, moves: Array) -> Array:
+    """The equations, weakened where instruments with random signs would seem nearly as strong.
+
+    Weak instruments leave the bias of least squares, with standard errors that hide it.
+    """
+    seeming = sham @ moves @ np.linalg.pinv(table[:, :-1] @ moves)
+    shares, directions = np.linalg.eigh(seeming.T @ seeming / _SHAMS)
+    return np.maximum(1 - WEAK * shares, LEAST)[:, None] * directions.T @ table
+
+
+def coloured_loop(fit: SampleFit) -> tuple[Array, Array] | None:
+    """The arguments of `Prewhitened`, if the rows show feedback and noise that persists."""
+    rows, kept = fit.rows, _settled(fit.rows)
+    columns = (1 + len(POLES)) * rows.table.shape[1]
+    if columns > MOST_COLUMNS or kept.sum() < max(4 * columns, 0.7 * len(kept)):
+        return None
+    feedback = _feedback(rows, kept)
+    if feedback is None or not _persists(fit, kept):
+        return None
+    sums = Prewhitened(fit.task, feedback, fit.solution)
+    sums.add(rows)
+    solution = sums.solved()
+    return None if solution.refuted else (feedback, solution.matrix)
+
+
+def _feedback(rows: Rows, kept: Mask) -> Array | None:
+    """The inputs' regression on `_causes`, or None if the states add little: Granger's test."""
+    causes, inputs = _causes(rows)[kept], rows.inputs[kept]
+    own, whole = span(causes[:, : 1 + len(POLES) * inputs.shape[1]]), span(causes)
+    alone, helped = (column_norms(inputs - b @ (b.T @ inputs)) for b in (own.basis, whole.basis))
+    gains = len(inputs) * 2 * np.log(or_else(alone) / or_else(helped, or_else(alone)))
+    if gains.max() < chdtri(max(whole.basis.shape[1] - own.basis.shape[1], 1), CHANCE):
+        return None
+    return whole.whitening @ (whole.basis.T @ inputs)
+
+
+def _persists(fit: SampleFit, kept: Mask) -> bool:
+    """Hansen's test of white noise, of the process and the sensors, by two-step GMM.
+
+    Such noise leaves a residual uncorrelated with all that was known a step before.
+    """
+    rows = fit.rows
+    seen = np.hstack([rows.states, rows.inputs])
+    known = np.column_stack([_averages(seen, rows), np.ones(len(seen))]) * kept[:, None]
+    instruments, features = span(known).basis, fit.basis
+    slopes, misfit = instruments.T @ features, 0.0
+    states = np.flatnonzero(fit.learned & fit.inexact)
+    changes = np.diff(instruments, axis=0, prepend=0, append=0)
+    roughness, rotation = np.linalg.eigh(changes.T @ changes)
+    for residual in fit.residuals.T[states]:
+        step = np.zeros(features.shape[1])
+        for _ in range(2):
+            rest = residual - features @ step
+            # As in `Instrumented`: the moments' covariance, for this lag-one correlation.
+            shared = np.clip(fit.lagged(rest, rest).sum() / (rest @ rest), -0.499, 0.0)
+            weighing = (rotation / np.sqrt(np.mean(rest**2) * (1 + shared * (2 - roughness)))).T
+            moments = weighing @ (instruments.T @ residual)
+            step = np.linalg.lstsq(weighing @ slopes, moments, rcond=None)[0]
+        misfit += np.sum(np.square(moments - weighing @ slopes @ step))
+    return bool(len(states) and misfit > chdtri(len(states) * instruments.shape[1], CHANCE))
+
+
+def _causes(rows: Rows) -> Array:
+    """All that a linear controller could act on, the inputs' own past first."""
+    past = _averages(rows.inputs, rows), _averages(rows.states, rows)
+    return np.column_stack([np.ones(len(rows.steps)), *past, rows.states])
+
+
+def _settled(rows: Rows) -> Mask:
+    """Which rows have enough steps before them to be predicted."""
     return rows.steps - np.roll(rows.steps, _SETTLING) == _SETTLING
 
 
+def _averages(values: Array, rows: Rows) -> Array:
+    return _running_averages(np.ascontiguousarray(values), rows.follows, np.array(POLES))
+
+
 @njit(cache=True)
-def _summed(values: Array, follows: Mask, pole: float) -> Array:
-    """Exponentially weighted sums down the columns, which are zero where a gap ends."""
-    sums = np.zeros(values.shape)
+def _running_averages(values: Array, follows: Mask, poles: Array) -> Array:
+    """(rows, poles * columns): exponentially weighted means of the earlier rows, since any gap."""
+    width = values.shape[1]
+    means, weights = np.zeros((len(values), len(poles) * width)), np.zeros(len(poles))
     for t in range(1, len(values)):
-        for j in range(values.shape[1] if follows[t] else 0):
-            sums[t, j] = values[t, j] + pole * sums[t - 1, j]
-    return sums
-
-
-def coloured_start(fit: SampleFit, plain: SampleFit) -> Array | None:
-    """The solution on the rows of `fit`, if coloured noise is what its residuals show.
-
-    It must explain them clearly better than sensor noise on `plain` does, and as well as a hidden
-    state could.
-    """
-    task, learned, count = fit.task, fit.learned, np.count_nonzero(settled(fit.rows))
-    columns = (1 + len(POLES)) * fit.rows.table.shape[1]
-    if columns > MOST_COLUMNS or count < max(4 * columns, 0.7 * len(fit.rows.steps)):
-        return None
-    still = np.zeros_like(fit.solution)
-    still[:, learned] = task.identity.T
-    sums = Prewhitened(task, still)
-    sums.add(fit.rows)
-    solution, _, variances = min(
-        sums.solved(), sums.solved(fit.solution), key=lambda s: s[2].prod()
-    )
-    telling, rounding = fit.inexact[learned], or_else(fit.rounding[learned], 1e-80)
-    gain = np.log(plain.variance[learned] / (variances + rounding)) * len(fit.rows.steps) / 2
-    gain -= plain.sensor_gain[learned]
-    lost = np.log((variances + rounding) / (sums.unrestricted() + rounding)) * count / 2
-    spare = telling.sum() * len(POLES) * sums.n_phi
-    refuted = lost @ telling > DECISIVE + 2 * np.sqrt(spare)
-    return solution if gain @ telling > DECISIVE and not refuted else None
+        for k in range(len(poles)):
+            weights[k] = 1 + poles[k] * weights[k] if follows[t] else 0.0
+            for j in range(width if follows[t] else 0):
+                last = means[t - 1, k * width + j]
+                means[t, k * width + j] = last + (values[t - 1, j] - last) / weights[k]
+    return means

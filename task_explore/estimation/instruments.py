@@ -76,10 +76,16 @@ class Instrumented(LeastSquares):
         tables = weights * self._tables(projected)
 
         unknowns = span(projected[:, : self.n_phi]).whitening
-        best, triangle = np.linalg.qr(tables[..., :-1] @ unknowns)
+        best = np.linalg.qr(tables[..., :-1] @ unknowns)[0]
         tables = best.swapaxes(1, 2) @ tables
         solution = np.zeros((self.n_phi, len(self.learned)))
-        solution[:, self.learned] = unknowns @ np.linalg.solve(triangle, tables[..., -1:])[..., 0].T
+        # Where the instruments are too weak to say, least squares counts as one row.
+        plain = super().information().table / np.sqrt(max(self.count, 1))
+        both = np.concatenate([tables, plain], axis=1)
+        moves = span(self.features).whitening
+        solution[:, self.learned] = (
+            moves @ (np.linalg.pinv(both[..., :-1] @ moves) @ both[..., -1:])[..., 0].T
+        )
         return self._complete(tables, whitening @ valid @ (weights * best), solution)
 
     def _valid_directions(self, joint: Array) -> Array:

@@ -24,8 +24,9 @@ _SCOUTING, _MOST_ROWS, _ROWS_A_FEATURE = 3, 3000, 4
 
 
 class Memory(NamedTuple):
-    steps: int  # 0 if the past tells too little to be worth its parameters
+    steps: int
     delay: int
+    matters: bool = True  # whether the past tells enough to be worth its parameters
 
 
 class Evidence(NamedTuple):
@@ -96,13 +97,17 @@ def search_memory(data: DataSet, steps: Steps, found: Delay, usual: int) -> Memo
     if scouted - score(0, plain, short) < DECISIVE / 2:
         return None
     delay = max(sorted(delays), key=lambda d: score(short, d, short) + DECISIVE * (d == usual))
-    scores = np.array([score(length, delay, lengths[-1]) for length in lengths])
-    slack = max(DECISIVE, CLEARLY * factor(delay, lengths[-1])[1] / 2) / 2
+    # Under feedback a later input also tells of earlier noise, so a delay must beat a long memory.
+    longest = lengths[-1]
+    if delay != usual and score(longest, delay, longest) < score(longest, usual, longest):
+        delay = usual
+    scores = np.array([score(length, delay, longest) for length in lengths])
+    slack = max(DECISIVE, CLEARLY * factor(delay, longest)[1] / 2) / 2
     length = min(lengths[np.argmax(scores >= scores.max() - slack)], task.max_memory)
 
     count, gain = factor(delay, length)[1], score(length, delay, length) - score(0, plain, length)
     gain -= fit.sensor_gain[task.learned_rows].sum() * count / len(fit.rows.steps)
-    return Memory(length if gain > max(DECISIVE, CLEARLY * count / 2) else 0, delay)
+    return Memory(length, delay, bool(length and gain > max(DECISIVE, CLEARLY * count / 2)))
 
 
 def _runs(data: DataSet, steps: Steps, rows: Steps, delay: int) -> Steps:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from task_explore.estimation.coloured import Prewhitened, coloured_start
+from task_explore.estimation.coloured import Prewhitened, coloured_loop
 from task_explore.estimation.data import CHUNK, DataSet, Rows, Steps, chunks
 from task_explore.estimation.delay import Delay, search_delay
 from task_explore.estimation.discovery.choice import Choice, choose
@@ -121,11 +121,11 @@ class RunningRegression:
             found = search_delay(self._data, steps, self._usual, self._delays)
         self._delay, self._fit, self._kept = found.steps, found.fit, [steps]
         start = None if self._plain else self._choose_structure(steps, found)
-        fit, plain = self._fit, not self.task.memory  # a lifted model covers sensor noise itself
-        self._sensor = find_sensor_noise(fit, self._noise_expected) if fit and plain else None
+        fit = self._fit
+        self._sensor = find_sensor_noise(fit, self._noise_expected) if fit else None
         if start is not None:
-            self._sums = Prewhitened(self.task, start)
-        elif self._sensor and self._sensor.noisy.any():
+            self._sums = Prewhitened(self.task, *start)
+        elif self._sensor and self._sensor.noisy.any() and not self.task.memory:
             self._sums = Instrumented(self.task, self._sensor, self._delay)
         else:
             self._sums = LeastSquares(self.task)
@@ -136,8 +136,8 @@ class RunningRegression:
         sizes = sorted({min(max(len(steps) // count + 1, 10), CHUNK) for count in counts})
         self._scores = [block_scores(self._sums, self._rows(steps), size) for size in sizes]
 
-    def _choose_structure(self, steps: Steps, found: Delay) -> Array | None:
-        """Set the features, the memory and their delay. Give any solution for coloured noise."""
+    def _choose_structure(self, steps: Steps, found: Delay) -> tuple[Array, Array] | None:
+        """Set the features, the memory and their delay. Give any `coloured_loop`."""
         data, plain, start = self._data, found.fit, None
         if self.task.automatic:
             data = data.only(np.isin(np.arange(len(data.states)), steps))
@@ -154,11 +154,10 @@ class RunningRegression:
             found = search_delay(data, steps, self._usual, self._delays)
         memory, delay = search_memory(data, steps, found, self._usual), found.steps
         if memory and data.task is self.task:
-            start = coloured_start(fit(memory.delay), plain)
-        if memory and (memory.steps or start is not None):
-            delay = memory.delay
+            start = coloured_loop(fit(memory.delay))
+        needed, delay = memory[:2] if memory and (memory.matters or start) else (0, delay)
         if not self._given:
-            self._memory = max(memory.steps if memory else 0, self.task.uses_rates)
+            self._memory = max(needed, self.task.uses_rates)
         if delay != self._delay:
             self._delay, self._fit = delay, fit(delay)
         return start

@@ -78,7 +78,7 @@ def _add_validation(page: Page, result: Fit, summary: dict[str, Any]) -> None:
         page.text("The same for the final model, on the logs given as --validate:")
         page.table(*error_table(summary["validation_on_other_logs"]))
 
-    task, steps, dynamics = result.model.task, result.checks.data, result.model.dynamics
+    task, steps, dynamics = result.checks.data.task, result.checks.data, result.model.full.dynamics
     usable = steps.whole(dynamics.delay)
     shown = _liveliest(steps.states[:, task.learned_rows], usable)
     rows, modelled = np.arange(len(usable))[shown], np.full_like(steps.states, np.nan)

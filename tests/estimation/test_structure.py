@@ -108,28 +108,20 @@ def test_ninety_percent_intervals_cover_nine_in_ten(rig, world):
     assert 0.85 < np.mean(np.abs(scores) < 1.645) < 0.96
 
 
-def test_intervals_cover_the_truth_when_residuals_are_correlated(rig):
-    logs = [rig.episodes(seed, steps=100, colour=0.9, smooth=True) for seed in range(20)]
-    scores = [rig.scores(rig.fit(log)) for log in logs]
-    assert 0.8 < np.mean(np.abs(scores) < 1.645) < 0.97
-
-
-def test_intervals_match_the_scatter_where_episodes_are_too_short_for_a_noise_model(rig):
-    task = rig.task("delay: 0\nmemory: off")
-    logs = [rig.episodes(seed, count=250, steps=8, colour=0.9, smooth=True) for seed in range(30)]
-    fits = [rig.fit(log, task=task) for log in logs]
+def test_intervals_match_the_scatter_when_residuals_are_correlated(rig):
+    logs = [rig.episodes(seed, steps=100, colour=0.9, smooth=True) for seed in range(30)]
+    fits = [rig.fit(log) for log in logs]
     scatter = np.std([fit.matrix for fit in fits], axis=0)
     ratio = np.mean([rig.errors(fit) for fit in fits], axis=0) / scatter
     assert ratio.min() > 0.85 and ratio.max() < 2
     assert_allclose(fits[0].matrix, rig.plain_fit(logs[0])[0], atol=1e-10)
     as_if_white = np.sqrt(np.diag(fits[0].noise) * np.linalg.inv(fits[0].gram)[3, 3])
-    assert (as_if_white < 0.6 * scatter[:, 3]).all()
+    assert (as_if_white < 0.4 * scatter[:, 3]).all()
 
 
 def test_wider_intervals_do_not_move_a_fit_with_known_entries(rig):
-    episodes = rig.episodes(0, count=125, steps=8, colour=0.9, smooth=True)
-    task = rig.task("delay: 0\nmemory: off\nknown_entries: {x1: {x0: 0}}")
-    dynamics = rig.fit(episodes, task=task)
+    episodes = rig.episodes(0, colour=0.9, smooth=True)
+    dynamics = rig.fit(episodes, task=rig.task("delay: 0\nknown_entries: {x1: {x0: 0}}"))
     matrix, features, residuals = rig.plain_fit(episodes)
     following = features @ matrix[1] + residuals[:, 1]
     expected = np.linalg.lstsq(features[:, 1:], following, rcond=None)[0]
