@@ -22,6 +22,7 @@ from task_explore.records import Array, checked_vectors
 from task_explore.safety.policy import FilteredPolicy
 from task_explore.safety.validation import Validation, validate
 from task_explore.task.changes import rebindings
+from task_explore.task.ranges import typical_goals
 from task_explore.task.task import Goal, Task
 
 
@@ -124,7 +125,9 @@ class Model:
         """The part of that which is due to the uncertainty of A, and which more data remove."""
         if self.lifted:
             return self.lifted.sampling_excess
-        spread = covariance_root(self.dynamics.covariance).swapaxes(1, 2) @ self.row_roots
+        covariance, margin = self.dynamics.covariance, self.dynamics.margin
+        expected = covariance if margin is None else covariance - margin
+        spread = covariance_root(expected).swapaxes(1, 2) @ self.row_roots
         return max(float(np.trace(weighted_sum(self.noise_correlation, spread))) / 2, 0.0)
 
     @cached_property
@@ -166,13 +169,14 @@ class Model:
     def validate(
         self, start: Array | None = None, goal: Goal = None, endless: bool | None = None
     ) -> Validation:
-        """Whether the policy is fit to serve from `start`; by default, as the task serves it."""
+        """Whether the policy is fit to serve from `start`; by default, over the task's ranges."""
         if not self.stabilising:
             return Validation("the model has no stabilising policy")
-        start = self.full.task.start_state if start is None else self._at_rest(start)
+        goals = typical_goals(self.task, 4) if start is None and goal is None else [goal]
+        start = None if start is None else self._at_rest(start)
         endless = self.task.serve == "stationary" if endless is None else endless
         try:
-            return validate(self.full.policy(), start, goal, endless)
+            return max(validate(self.full.policy(), start, each, endless) for each in goals)
         except DataError as error:  # the law is undefined somewhere on its way
             return Validation(str(error))
 

@@ -116,6 +116,7 @@ def _fields(stored: "_Document", source: str, origin: str) -> Fields:
         transitions=stored.count("transitions"),
         sensor_noise=stored.array("sensor_noise", n_x),
         excited=stored.array("excited", n_phi) > 0,
+        margin=stored.array("margin", n_learned, n_phi, n_phi) if stored.has("margin") else None,
     )
     squares = dynamics.noise.diagonal(), dynamics.gram.diagonal(), dynamics.sensor_noise
     if np.concatenate(squares).min() < 0:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from task_explore.analysis.log_doubts import reading_doubts
 from task_explore.analysis.preparation import Prepared
 from task_explore.analysis.response import Response, responses
 from task_explore.analyst import Analyst, assess, estimator_for, with_memory, with_reach
 from task_explore.estimation.checks import Checks, checked_fit, refined_fit
 from task_explore.estimation.data import DataSet
-from task_explore.estimation.outliers import ACCIDENTS
 from task_explore.estimation.validation import excerpt
 from task_explore.estimation.verdict import Doubt
 from task_explore.judging.doubts import poor_prediction
@@ -90,10 +90,7 @@ def _as_data(task: Task, episodes: list[Episode], delay: int) -> DataSet:
 def conclude(task: Task, found: Estimate, adjustments: list[Adjustment], method: Method) -> Fit:
     """The policy, the Hessian and the verdict."""
     dynamics, checks, (plain_data, plain), episodes, reach, replayed = found
-    doubts = [
-        Doubt("doubtful", text) for text in _cleaning_doubts(adjustments, dynamics.transitions)
-    ]
-    doubts += _log_doubts(task, checks)
+    doubts = [*reading_doubts(adjustments, dynamics.transitions), *_log_doubts(task, checks)]
     if replayed:
         model = replayed.with_doubts(*doubts)
     else:
@@ -118,29 +115,4 @@ def _log_doubts(task: Task, checks: Checks) -> Iterator[Doubt]:
             f"The states follow the commands best {checks.longer_delay * task.dt:.3g} s "
             f"later, which the task rules out: change its {key}, or check the log's clocks.",
             "structure",
-        )
-
-
-def _cleaning_doubts(adjustments: list[Adjustment], transitions: int) -> Iterator[str]:
-    rejected = sum(each.amount for each in adjustments if each.kind in ("spike", "jump"))
-    if rejected > max(ACCIDENTS * transitions, 5):
-        yield (
-            f"{rejected} spikes and jumps were left out, too many to be accidents: a sensor is "
-            "faulty, or a feature is missing."
-        )
-    kinds = {each.kind: each for each in adjustments}
-    if "slow" in kinds:
-        yield (
-            f"A state is sampled only every {kinds['slow'].value:.3g} s, so the model's fastest "
-            "motion is interpolation: raise the task's dt to that."
-        )
-    if "beyond_limits" in kinds:
-        yield (
-            f"The {kinds['beyond_limits'].text}: the log does not show whether the robot clipped "
-            "them. Record commands of several sizes, or correct `limits`."
-        )
-    if "unstated_saturation" in kinds:
-        yield (
-            f"The {kinds['unstated_saturation'].text}. The model holds only inside that range: "
-            "give it as the task's `limits`."
         )

@@ -13,8 +13,15 @@ from numba import njit
 from scipy.special import chdtri
 
 from task_explore.estimation.data import Mask, Rows
-from task_explore.estimation.linear import column_norms, or_else, reduce_rows, span
-from task_explore.estimation.noise import SampleFit
+from task_explore.estimation.linear import (
+    ROUNDING,
+    column_norms,
+    or_else,
+    reduce_rows,
+    span,
+    unexplained,
+)
+from task_explore.estimation.noise import SURE, SampleFit
 from task_explore.estimation.regression import Information, LeastSquares
 from task_explore.records import Array
 from task_explore.task.task import Task
@@ -42,6 +49,7 @@ class Prewhitened(LeastSquares):
         """`feedback` predicts the inputs from `_causes`; `start` is a first solution."""
         super().__init__(task)
         self._feedback, self._start, self._rows = feedback, start, 0
+        self._identity = task.identity
         self._width = (1 + len(POLES)) * len(self.factor)
         self._joint = np.zeros(
             (self._width + 1 + (1 + _SHAMS) * (1 + len(POLES)) * len(task.inputs),) * 2
@@ -88,19 +96,28 @@ class Prewhitened(LeastSquares):
                 misfit += np.sum(np.square(valid[:, -1] - valid[:, :-1] @ step))
                 table[:, -1] += table[:, :-1] @ matrix[:, row]
                 matrix[:, row] += step
-                tables.append(_discounted(table, sham.T @ whitened[:, :-1], moves))
+                tables.append((table, sham.T @ whitened[:, :-1]))
         refuted = misfit > chdtri(len(rows) * instruments.shape[1], CHANCE)
-        return Solution(matrix, np.array(tables), bool(refuted))
+        changes = matrix[:, rows].T - self._identity
+        discounted = [
+            self._discounted(*each, change) for each, change in zip(tables, changes, strict=True)
+        ]
+        matrix[:, rows] += np.transpose([shift for _, shift in discounted])
+        return Solution(matrix, np.array([table for table, _ in discounted]), bool(refuted))
 
+    def _discounted(self, table: Array, sham: Array, change: Array) -> tuple[Array, Array]:
+        """The equations, weakened where instruments with random signs would seem nearly as strong.
 
-def _discounted(table: Array, sham: Array, moves: Array) -> Array:
-    """The equations, weakened where instruments with random signs would seem nearly as strong.
-
-    Weak instruments leave the bias of least squares, with standard errors that hide it.
-    """
-    seeming = sham @ moves @ np.linalg.pinv(table[:, :-1] @ moves)
-    shares, directions = np.linalg.eigh(seeming.T @ seeming / _SHAMS)
-    return np.maximum(1 - WEAK * shares, LEAST)[:, None] * directions.T @ table
+        Weak instruments leave the bias of least squares, and standard errors that hide it. So the
+        solution is also shifted along those directions, towards the least `change` in one step.
+        """
+        moves, sizes = span(self.features).whitening, column_norms(self.features)
+        inverse = moves @ np.linalg.pinv(table[:, :-1] @ moves)
+        shares, directions = np.linalg.eigh((sham @ inverse).T @ (sham @ inverse) / _SHAMS)
+        weak = (inverse @ directions)[:, WEAK * shares > 1 - LEAST]
+        shift = -weak @ np.linalg.lstsq(weak * sizes[:, None], change * sizes, rcond=None)[0]
+        table = np.column_stack([table[:, :-1], table[:, -1] + table[:, :-1] @ shift])
+        return np.maximum(1 - WEAK * shares, LEAST)[:, None] * directions.T @ table, shift
 
 
 def coloured_loop(fit: SampleFit) -> tuple[Array, Array] | None:
@@ -109,34 +126,44 @@ def coloured_loop(fit: SampleFit) -> tuple[Array, Array] | None:
     columns = (1 + len(POLES)) * rows.table.shape[1]
     if columns > MOST_COLUMNS or kept.sum() < max(4 * columns, 0.7 * len(kept)):
         return None
-    feedback = _feedback(rows, kept)
-    if feedback is None or not _persists(fit, kept):
+    if not (_feeds_back(rows, kept) and persists(fit)):
         return None
+    basis, whitening = span(_causes(rows)[kept])
+    feedback = whitening @ (basis.T @ rows.inputs[kept])
     sums = Prewhitened(fit.task, feedback, fit.solution)
     sums.add(rows)
     solution = sums.solved()
-    return None if solution.refuted else (feedback, solution.matrix)
+    # With no innovations to speak of, these instruments show nothing at all.
+    effects = solution.matrix.T[fit.learned] * fit.task.feature_map.uses[:, len(fit.learned) :].any(
+        axis=1
+    )
+    spreads = column_norms(np.linalg.pinv(solution.tables[..., :-1]).swapaxes(1, 2))
+    shown = (np.abs(effects) > SURE * spreads).any()
+    return (feedback, solution.matrix) if shown and not solution.refuted else None
 
 
-def _feedback(rows: Rows, kept: Mask) -> Array | None:
-    """The inputs' regression on `_causes`, or None if the states add little: Granger's test."""
-    causes, inputs = _causes(rows)[kept], rows.inputs[kept]
-    own, whole = span(causes[:, : 1 + len(POLES) * inputs.shape[1]]), span(causes)
-    alone, helped = (column_norms(inputs - b @ (b.T @ inputs)) for b in (own.basis, whole.basis))
-    gains = len(inputs) * 2 * np.log(or_else(alone) / or_else(helped, or_else(alone)))
-    if gains.max() < chdtri(max(whole.basis.shape[1] - own.basis.shape[1], 1), CHANCE):
-        return None
-    return whole.whitening @ (whole.basis.T @ inputs)
+def _feeds_back(rows: Rows, kept: Mask) -> bool:
+    """Granger's test: whether the states' surprises tell of the inputs, beyond their own past."""
+    causes, inputs = _causes(rows), rows.inputs[kept]
+    past, own = causes[:, : -rows.states.shape[1]], causes[kept, : 1 + len(POLES) * len(inputs.T)]
+    surprises = np.zeros(rows.states.shape)
+    surprises[kept] = unexplained(rows.states[kept], past[kept])
+    news = np.hstack([surprises, _averages(surprises, rows)])[kept]
+    alone, helped = (column_norms(unexplained(inputs, by)) for by in (own, np.hstack([own, news])))
+    gains = 2 * len(inputs) * np.log(or_else(alone) / or_else(helped, or_else(alone)))
+    return bool(
+        gains[alone > ROUNDING * column_norms(inputs)].max(initial=0) > chdtri(len(news.T), CHANCE)
+    )
 
 
-def _persists(fit: SampleFit, kept: Mask) -> bool:
+def persists(fit: SampleFit) -> bool:
     """Hansen's test of white noise, of the process and the sensors, by two-step GMM.
 
     Such noise leaves a residual uncorrelated with all that was known a step before.
     """
     rows = fit.rows
     seen = np.hstack([rows.states, rows.inputs])
-    known = np.column_stack([_averages(seen, rows), np.ones(len(seen))]) * kept[:, None]
+    known = np.column_stack([_averages(seen, rows), np.ones(len(seen))]) * rows.follows[:, None]
     instruments, features = span(known).basis, fit.basis
     slopes, misfit = instruments.T @ features, 0.0
     states = np.flatnonzero(fit.learned & fit.inexact)

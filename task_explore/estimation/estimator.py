@@ -162,6 +162,7 @@ class Estimator(RunningRegression):
             transitions=count,
             sensor_noise=sensor_noise,
             excited=np.logical_and.reduce(from_data.determined | ~self._free),
+            margin=posterior.margin,
         )
 
     def _may_be_zero(self, from_data: Posterior, posterior: Posterior) -> Mask:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from task_explore.estimation.coloured import persists
 from task_explore.estimation.data import DataSet, Steps, complete, spread
 from task_explore.estimation.delay import CLEARLY, Delay
 from task_explore.estimation.linear import ROUNDING, column_norms, or_else, reduce_rows, span
-from task_explore.estimation.noise import DECISIVE
+from task_explore.estimation.noise import DECISIVE, SURE
 from task_explore.records import Array, is_number
 from task_explore.task.task import Task
 
@@ -92,6 +93,8 @@ def search_memory(data: DataSet, steps: Steps, found: Delay, usual: int) -> Memo
         )
         return float((found.gain - (count - n_phi) / 2 * np.log(found.variance)).sum())
 
+    if fit.serial_scores.min() < -SURE and not persists(fit):
+        return None
     signals, short = task.remembered, max(each for each in lengths if each <= _SCOUTING)
     scouted = max(score(short, delay, short) for delay in {plain, usual})
     if scouted - score(0, plain, short) < DECISIVE / 2:

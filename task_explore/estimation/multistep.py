@@ -169,4 +169,4 @@ def with_sandwich_covariance(data: DataSet, dynamics: Dynamics, smooth: bool) ->
     moves = (directions / (values + PRIOR_WEIGHT)) @ (count * scores @ vectors).T
     moves *= np.sqrt(len(firsts) / max(len(firsts) - 3, 1))
     parts = np.hstack([directions / np.sqrt(values + 1), moves]).reshape(*dynamics.matrix.shape, -1)
-    return replace(dynamics, covariance=parts @ parts.swapaxes(1, 2))
+    return replace(dynamics, covariance=parts @ parts.swapaxes(1, 2), margin=None)

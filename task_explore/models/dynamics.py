@@ -11,7 +11,7 @@ from task_explore.task.task import Task
 
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """A fitted model. Every field is finite, and an array or a number."""
+    """A fitted model. Every array and number is finite."""
 
     matrix: Array  # (n_learned, n_phi): A, one row for each learned state
     covariance: Array  # (n_learned, n_phi, n_phi) of each row; zero at known entries
@@ -21,6 +21,7 @@ class Dynamics:
     transitions: int  # how many were fitted, a prior model's included
     sensor_noise: Array  # (n_x,): variance of each state's measurement error
     excited: NDArray[np.bool_]  # (n_phi,): whether the data tell this feature from the others
+    margin: Array | None = None  # the part of `covariance` that is caution, not expected error
 
 
 def next_state(task: Task, matrix: Array, x: Array, u: Array) -> Array:

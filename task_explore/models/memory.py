@@ -71,6 +71,7 @@ def embedded(task: Task, lifted: Task, dynamics: Dynamics) -> Dynamics:
         gram=place.T @ dynamics.gram @ place,
         sensor_noise=np.pad(dynamics.sensor_noise, (0, added)),
         excited=~dynamics.excited @ place == 0,
+        margin=None if dynamics.margin is None else place.T @ dynamics.margin @ place,
     )
 
 

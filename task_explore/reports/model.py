@@ -148,7 +148,7 @@ def _add_policy(page: Page, model: Model) -> None:
             "input = gain · (states, 1). This is the stationary gain, which can run for ever; the "
             "gains for each step of an episode are in the model."
         )
-        add_gain(page, task, "input", np.array(described["stationary_gain"]))
+        add_gain(page, model.full.task, "input", np.array(described["stationary_gain"]))
     elif described["kind"] == "mpc":
         page.text(
             f"Model-predictive control, which plans {described['look_ahead'] * task.dt:.3g} s "

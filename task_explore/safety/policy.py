@@ -53,7 +53,7 @@ class FilteredPolicy(Policy):
         task, check = self.task, self.filter
         states = checked_vectors(x, task.states, "the state", batch=True)
         sent = self._recent((*states.shape[:-1], len(task.inputs)), step, history)
-        u = self.law(states, step, goal, time=time, history=sent[1:])
+        u = self.law(states, step, goal, time=time, history=sent)
         u = np.ascontiguousarray(np.minimum(np.maximum(u, self._inputs[0]), self._inputs[1]))
         time = float(time if step is None else step * task.dt)
         # The caller applies the rate limits, so the check is of what will then be sent.

@@ -176,3 +176,18 @@ def test_one_size_of_command_beyond_the_limits_cannot_show_saturation(fitted):
 def test_a_saturation_that_the_task_does_not_know_is_a_doubt(fitted):
     run = drive(SENT, acting=np.clip(SENT, [-1, -0.8], [1, 0.8]))
     assert "omega_cmd" in fitted(run, verdict="doubtful")["unstated_saturation"].text
+
+
+def test_a_recorder_whose_clock_ticks(fitted):
+    run = drive(commands(2400, 12), 0.025, delay=4)
+    log = records(run, sent=range(0, 2400, 2))
+    found = fitted((np.floor(10 * time + 1e-6) / 10, topic, m) for time, topic, m in log)
+    assert set(found) == {"retimed", "resampled"}
+
+
+def test_a_twist_that_contradicts_the_pose_is_never_informative(tmp_path):
+    task = te.load_task("diff_drive")
+    path = write_csv(tmp_path / "log.csv", altered(slice(None), 4, 0.8 * RUN.states[:, 4]))
+    model = fit(task, prepare(task, [path]), Method()).model
+    assert model.verdict == "uninformative"
+    assert "omega: 1.25 * omega" in " ".join(model.notes)

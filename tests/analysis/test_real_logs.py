@@ -37,7 +37,8 @@ def test_half_a_second_ahead_on_the_other_run(name, folder, shares, order):
         prepare(task, [log]) for log in sorted((DATA / folder).glob("*.csv"))[::order]
     )
     errors = estimate(task, fitted, Method(), judged).checks.other_logs
-    assert (errors.model[HALF_A_SECOND] < errors.hold_last[HALF_A_SECOND] * shares).all()
+    model, held = (each[HALF_A_SECOND, : len(shares)] for each in (errors.model, errors.hold_last))
+    assert (model < held * shares).all()
 
 
 @pytest.mark.parametrize("name", ["dart", "crazyflie"])

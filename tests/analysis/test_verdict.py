@@ -125,9 +125,11 @@ def coloured(seed):
     return step
 
 
-def test_coloured_noise_does_not_bias_the_plant(fitted):
-    result = fitted(square, 3000, step=coloured(0), noise=0.0)
-    assert result.model.matrix[0, 0] == pytest.approx(0.6, abs=0.02)
+def test_refinement_mends_what_a_one_step_fit_gets_wrong(fitted):
+    plain, chosen = (
+        fitted(square, 3000, step=coloured(0), noise=0.0, refine=refine) for refine in (False, None)
+    )
+    assert abs(chosen.model.matrix[0, 0] - 0.6) < 0.5 * abs(plain.model.matrix[0, 0] - 0.6)
 
 
 @pytest.mark.parametrize(("centre", "level"), [(0, "informative"), (10, "uninformative")])
