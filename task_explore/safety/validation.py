@@ -12,6 +12,7 @@ from task_explore.models.rollout import FARTHEST, Trajectory, antithetic_noise, 
 from task_explore.records import Array
 from task_explore.safety.constraints import Constraints
 from task_explore.safety.policy import FilteredPolicy
+from task_explore.task.ranges import draw_starts
 from task_explore.task.robot import ResetSpec
 from task_explore.task.task import Goal
 
@@ -29,7 +30,7 @@ class Validation(NamedTuple):
     alarm: float = math.inf
 
 
-def validate(policy: Policy, start: Array, goal: Goal, endless: bool) -> Validation:
+def validate(policy: Policy, start: Array | None, goal: Goal, endless: bool) -> Validation:
     """From about `start`, the plain law must settle inside the limits, and the policy keep them."""
     task, (low, high) = policy.task, policy.task.state_bounds
     law = policy.law if isinstance(policy, FilteredPolicy) else policy
@@ -72,7 +73,7 @@ def validate(policy: Policy, start: Array, goal: Goal, endless: bool) -> Validat
 
 def _rollouts(
     policy: Policy,
-    start: Array,
+    start: Array | None,
     goal: Goal,
     endless: bool,
     chosen: Any = slice(None),
@@ -80,11 +81,12 @@ def _rollouts(
     """The `chosen` rollouts, and their step costs (steps, count). Every call draws the same."""
     task, dynamics = policy.task, policy.dynamics
     rng, steps = np.random.default_rng(0), task.horizon * (HORIZONS if endless else 1)
+    start = draw_starts(task, rng, ROLLOUTS) if start is None else np.tile(start, (ROLLOUTS, 1))
     # Even a quiet robot that starts at its goal is somewhat off it; less so next to a limit.
     spread = np.array((task.robot.reset if task.robot else ResetSpec()).tolerances(task.states))
     constraints = Constraints(task, None, None)
     spread = np.minimum(np.nan_to_num(spread, posinf=0.0), constraints.size / 4)
-    spread *= max(1 - constraints.closeness(start).max(), 0.0) ** 2
+    spread = spread * np.maximum(1 - constraints.closeness(start).max(1, keepdims=True), 0.0) ** 2
 
     def law(x: Array, step: int, sent: list[Array]) -> Array:
         recent = sent[-1 - dynamics.delay :]
@@ -95,7 +97,7 @@ def _rollouts(
         for covariance in (dynamics.noise, np.diag(dynamics.sensor_noise))
     )
     advance = partial(next_state, task, draw(dynamics, rng, ROLLOUTS)[chosen])
-    starts = start + spread * rng.uniform(-1, 1, (ROLLOUTS, len(start)))[chosen]
+    starts = (start + spread * rng.uniform(-1, 1, start.shape))[chosen]
     starts = task.at_rest(starts[:, : len(task.measured)])
     path = rollout(
         task,
