@@ -1,6 +1,7 @@
 """The interface of a controller design: a model to a policy, and that policy's Hessian."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from importlib import import_module
 
 import numpy as np
@@ -9,6 +10,9 @@ from task_explore.control.policy import Policy
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array
 from task_explore.task.task import Task
+
+# The state, the step and the last inputs sent, to the inputs (steps, n_u) to send from now on.
+Foresight = Callable[[Array, int, Array], Array]
 
 
 class ControllerDesign(ABC):
@@ -19,6 +23,8 @@ class ControllerDesign(ABC):
     """
 
     hessians_averaged = 1  # how many successive Hessians exploration plans on
+    closed_form = False  # whether its cost on a linear model needs no rollouts
+    general = False  # whether it can be designed on any equations, in place of the features
     remedy = ""  # for an unstable policy, beyond more data; it ends a sentence
 
     def __init__(self, task: Task) -> None:
@@ -35,6 +41,10 @@ class ControllerDesign(ABC):
     @abstractmethod
     def policy(self, dynamics: Dynamics, parameters: Array) -> Policy:
         """The control law, with no safety filter."""
+
+    def foresight(self, dynamics: Dynamics, parameters: Array) -> Foresight | None:
+        """For a policy that plans, a way to ask for its plans. Exploration starts from them."""
+        return None
 
     @abstractmethod
     def hessian_root(

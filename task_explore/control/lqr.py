@@ -14,6 +14,7 @@ from scipy.linalg.lapack import dgesv
 from task_explore.records import Array
 from task_explore.task.definition import TaskDefinition
 from task_explore.task.quadratic import QuadraticCost, affine_basis, quadratic_cost
+from task_explore.task.ranges import start_covariance
 from task_explore.task.task import Task
 
 # Only a discount gives a gain where a drifting state cannot be steered, or costs nothing.
@@ -83,9 +84,11 @@ def finite_horizon(dynamics: Array, costs: Array, terminal: Array | float = 0.0)
     return Riccati(gains[:-1], values[1:])
 
 
-def stationary(cost: QuadraticCost, dynamics: Array, time: float = 0.0) -> Stationary:
+def stationary(
+    cost: QuadraticCost, dynamics: Array, time: float = 0.0, goal: Array | None = None
+) -> Stationary:
     """The policy with the least of this cost per step in the long run."""
-    return regulator(dynamics, cost.weights, cost.linear(cost.task.context(time)), cost.moves)
+    return regulator(dynamics, cost.weights, cost.linear(cost.task.context(time, goal)), cost.moves)
 
 
 def regulator(dynamics: Array, weights: Array, linear: Array, moves: bool = False) -> Stationary:
@@ -159,10 +162,13 @@ def penalised_cost(task: Task, dynamics: Array, penalties: Array) -> QuadraticCo
 
 
 def second_moments(task: Task, closed_loops: Array, noise: Array) -> Array:
-    """E[y y'] (steps, n_y, n_y) from the task's start, under y' = closed_loops[step] y + w."""
+    """E[y y'] (steps, n_y, n_y) from the task's starts, under y' = closed_loops[step] y + w."""
     start = np.append(task.start_state, 1.0)
     moments = np.empty_like(closed_loops)
-    moment, added = np.outer(start, start), np.pad(noise, (0, 1))
+    moment, added = (
+        np.outer(start, start) + np.pad(start_covariance(task), (0, 1)),
+        np.pad(noise, (0, 1)),
+    )
     with np.errstate(all="ignore"):
         for step, closed in enumerate(closed_loops):
             moments[step] = moment
@@ -170,12 +176,13 @@ def second_moments(task: Task, closed_loops: Array, noise: Array) -> Array:
     return moments
 
 
-def episode_cost(task: Task, matrix: Array, noise: Array, gains: Array) -> float:
+def episode_cost(
+    task: Task, matrix: Array, noise: Array, gains: Array, goal: Array | None = None
+) -> float:
     """The exact expected cost of an episode under `gains` (horizon, n_u, n_y) on the model A."""
     joined = closing(gains)
     moments = second_moments(task, transition(task, matrix) @ joined, noise)
+    costs = step_costs(quadratic_cost(task), goal)
     with np.errstate(all="ignore"):
-        total = float(
-            np.sum(step_costs(quadratic_cost(task)) * (joined @ moments @ joined.swapaxes(1, 2)))
-        )
+        total = float(np.sum(costs * (joined @ moments @ joined.swapaxes(1, 2))))
     return total if np.isfinite(total) else np.inf

@@ -22,6 +22,7 @@ from task_explore.models.dynamics import Dynamics, covariance_root, predict
 from task_explore.models.rollout import FARTHEST, antithetic_noise, rollout
 from task_explore.records import Array
 from task_explore.task.quadratic import QuadraticCost, affine_basis
+from task_explore.task.ranges import draw_starts, typical_goals
 from task_explore.task.task import Task
 
 # Blocks of steps and of entries of A that stay in the processor's cache.
@@ -41,13 +42,21 @@ def lqr_hessian_root(
     task: Task, cost: QuadraticCost, fitted: Dynamics, rng: np.random.Generator
 ) -> Array:
     """(n_learned * n_phi, rank): Hs is this times its transpose, for the policy that is served."""
+    goals = typical_goals(task, 4)
+    hessian = sum(_hessian(task, cost, fitted, rng, goal) for goal in goals) / len(goals)
+    return pivoted_root(hessian) if np.isfinite(hessian).all() else hessian[:, :0]
+
+
+def _hessian(
+    task: Task, cost: QuadraticCost, fitted: Dynamics, rng: np.random.Generator, goal: Array
+) -> Array:
     matrix, endless = fitted.matrix, task.serve == "stationary"
     n_x, n_u = len(task.states), len(task.inputs)
     dynamics, n_y = lqr.transition(task, matrix), n_x + 1
-    gains, values, discount = _served_gains(cost, dynamics)
+    gains, values, discount = _served_gains(cost, dynamics, goal)
     visits = _visits(task, fitted, dynamics, gains, rng)
     if not (np.abs(visits.points).max(initial=0) < 1e50 and np.abs(values).max() < 1e100):
-        return np.zeros((matrix.size, 0))
+        return np.full((matrix.size, matrix.size), np.nan)
     # How an error in each row of A, made at each step of the prediction, moves y.
     carried = np.empty((fitted.delay, n_y, len(matrix)))
     for step in reversed(range(fitted.delay)):
@@ -95,7 +104,7 @@ def lqr_hessian_root(
         weighted = roots[steps] @ du.reshape(count, n_u, matrix.size * du.shape[-1])
         flat = weighted.reshape(-1, *du.shape[2:]).swapaxes(0, 1).reshape(matrix.size, -1)
         hessian += flat @ flat.T
-    return _root(2 * hessian) if np.isfinite(hessian).all() else hessian[:, :0]
+    return 2 * hessian
 
 
 def _moves(task: Task) -> Array:
@@ -107,18 +116,18 @@ def _moves(task: Task) -> Array:
     return moves.reshape(-1, *moves.shape[2:])
 
 
-def _served_gains(cost: QuadraticCost, dynamics: Array) -> tuple[Array, Array, float]:
+def _served_gains(cost: QuadraticCost, dynamics: Array, goal: Array) -> tuple[Array, Array, float]:
     """K and the next step's P, step by step, and the discount. A stationary last step repeats."""
     task = cost.task
     if task.serve != "stationary":
-        return *lqr.finite_horizon(dynamics, lqr.step_costs(cost)), 1.0
-    held = lqr.stationary(cost, dynamics)
+        return *lqr.finite_horizon(dynamics, lqr.step_costs(cost, goal)), 1.0
+    held = lqr.stationary(cost, dynamics, 0.0, goal)
     if not cost.moves:
         return held.gain[None], held.value[None], held.discount
     # The reference moves for as far past the episode as the policy looks ahead, then holds.
     steps = task.horizon + len(held.preview)
-    held = lqr.stationary(cost, dynamics, steps * task.dt)
-    costs = lqr.step_costs(cost, steps=steps)
+    held = lqr.stationary(cost, dynamics, steps * task.dt, goal)
+    costs = lqr.step_costs(cost, goal, steps)
     gains, values = lqr.finite_horizon(np.sqrt(held.discount) * dynamics, costs, held.value)
     return np.vstack([gains, [held.gain]]), np.vstack([values, [held.value]]), held.discount
 
@@ -153,7 +162,7 @@ def _sampled_visits(
         return u
 
     noise = antithetic_noise(fitted.noise, rng, task.horizon, _ROLLOUTS // 2)
-    rollout(task, advance, np.tile(task.start_state, (_ROLLOUTS, 1)), law, delay=delay, noise=noise)
+    rollout(task, advance, draw_starts(task, rng, _ROLLOUTS), law, delay=delay, noise=noise)
     parts, share = [np.array(part).swapaxes(-1, -2) for part in zip(*seen, strict=True)], _ROLLOUTS
     if len(gains) == 1:  # one gain serves every step, so the steps become more columns
         share = int(np.clip(_POOLED // task.horizon, 2, _ROLLOUTS))
@@ -210,7 +219,7 @@ def _settled(source: Array, closed: Array) -> Array:
     return source
 
 
-def _root(hessian: Array) -> Array:
+def pivoted_root(hessian: Array) -> Array:
     """(n, rank), by pivoted Cholesky on a unit diagonal, so that units do not set the rank."""
     scale = np.sqrt(np.diag(hessian) + 1e-300)
     factor, order, rank, _ = dpstrf(hessian / scale / scale[:, None], lower=True)

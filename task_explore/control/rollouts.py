@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from task_explore.control.dense import copy_rows
 from task_explore.control.soft_limits import penalised, soft_limits
 from task_explore.models.compiled import advance_lanes, limit_lanes
-from task_explore.models.dynamics import Dynamics, covariance_root, plausible_matrices
-from task_explore.models.rollout import FARTHEST
+from task_explore.models.dynamics import Dynamics, plausible_matrices
+from task_explore.models.rollout import antithetic_noise
 from task_explore.records import Array
 from task_explore.task.kernels import Stepper, call, compiled, kernels
+from task_explore.task.ranges import draw_goals, draw_starts
 from task_explore.task.task import Task
 
 LANES = 16  # episodes that run abreast, in one block
@@ -25,7 +27,8 @@ class _Setting(NamedTuple):
     cost_kernel: int
     dt: float
     delay: int
-    start: Array  # (n_x + n_u,): the state, then trim
+    starts: Array  # (blocks, n_x + n_u, LANES): the state, then trim
+    goals: Array  # (blocks, n_goal, LANES)
     input_bounds: Array
     max_change: Array
     soft_limits: Array  # (3, n_x)
@@ -36,19 +39,12 @@ class _Setting(NamedTuple):
 
 
 @compiled
-def _copy(source: Array, out: Array, first: int) -> None:
-    for i in range(len(source)):
-        for lane in range(LANES):
-            out[first + i, lane] = source[i, lane]
-
-
-@compiled
 def _run(setting: _Setting, matrices: Array, extras: Array, visited: Array) -> Array:
     """(2, cases, episodes): the cost and the worst breach. `visited` gets (x, acting input)."""
-    start, noise, delay, soft = setting.start, setting.noise, setting.delay, setting.soft_limits
+    starts, noise, delay, soft = setting.starts, setting.noise, setting.delay, setting.soft_limits
     low, high, room = soft[0], soft[1], soft[2]
     sensors, errors, stepper = setting.sensor_noise, setting.errors, setting.step_kernels
-    (blocks, steps, n_x, _), n_z, n_basis = noise.shape, len(start), matrices.shape[2]
+    (blocks, steps, n_x, _), n_z, n_basis = noise.shape, starts.shape[1], matrices.shape[2]
     out = np.zeros((2, max(len(matrices), len(extras)), blocks * LANES))
     point, extra = np.empty((n_z, LANES)), np.empty((extras.shape[1], LANES))
     basis, cost, still = np.empty((n_basis, LANES)), np.empty(LANES), np.zeros((n_x, LANES))
@@ -67,11 +63,11 @@ def _run(setting: _Setting, matrices: Array, extras: Array, visited: Array) -> A
                 for j in range(n_basis):
                     for lane in range(LANES):
                         drawn[i, j, lane] = matrix[i, j] + error[i, j, lane]
-            for i in range(n_z):
-                point[i] = start[i]
-            _copy(inputs, previous, 0)
+            copy_rows(starts[block], point)
+            copy_rows(setting.goals[block], extra[1:])
+            copy_rows(inputs, previous)
             for ahead in range(delay):
-                _copy(inputs, under_way[ahead], 0)
+                copy_rows(inputs, under_way[ahead])
             for step in range(steps):
                 if not direct:
                     for i in range(n_x):
@@ -79,7 +75,7 @@ def _run(setting: _Setting, matrices: Array, extras: Array, visited: Array) -> A
                             misread = sensors[block, step, i, lane] if len(sensors) else 0.0
                             seen[i, lane] = states[i, lane] + misread
                     for ahead in range(delay):
-                        _copy(under_way[(step + ahead) % delay], seen, n_x)
+                        copy_rows(under_way[(step + ahead) % delay], seen[n_x:])
                         advance_lanes(stepper, setting.believed, seen, basis, still)
                 extra[0] = (step + delay) * setting.dt
                 call(setting.law_kernel, LANES, seen, extra, inputs)
@@ -91,8 +87,8 @@ def _run(setting: _Setting, matrices: Array, extras: Array, visited: Array) -> A
                     bounded = cost[lane] if abs(cost[lane]) < HIGHEST_COST else HIGHEST_COST
                     out[0, case, first + lane] += bounded
                 if delay:
-                    _copy(under_way[step % delay], inputs, 0)
-                    _copy(previous, under_way[step % delay], 0)
+                    copy_rows(under_way[step % delay], inputs)
+                    copy_rows(previous, under_way[step % delay])
                 if len(visited):
                     for i in range(n_z):
                         for lane in range(LANES):
@@ -141,23 +137,28 @@ class Rollouts:
         blocks, n_x = max(1, int(count) // LANES), len(task.states)
         self.count = blocks * LANES
 
-        def antithetic(covariance: Array, blocks: int) -> Array:
-            """(blocks, steps, n_x, LANES); lanes 2i and 2i + 1 are opposites."""
-            shape = blocks, steps or task.horizon, n_x, LANES // 2
-            half = covariance_root(covariance) @ rng.standard_normal(shape)
-            return np.stack([half, -half], axis=-1).reshape(*shape[:-1], LANES)
+        def in_lanes(covariance: Array) -> Array:
+            noise = antithetic_noise(covariance, rng, blocks * (steps or task.horizon), LANES // 2)
+            return np.ascontiguousarray(noise.swapaxes(1, 2)).reshape(blocks, -1, n_x, LANES)
 
-        self.noise = antithetic(dynamics.noise, blocks)
-        self.sensor_noise = self.noise[:0]
-        if dynamics.sensor_noise.any():
-            self.sensor_noise = antithetic(np.diag(dynamics.sensor_noise), blocks)
+        self.noise, sensors = in_lanes(dynamics.noise), dynamics.sensor_noise
+        self.sensor_noise = in_lanes(np.diag(sensors)) if sensors.any() else self.noise[:0]
+        # The two of a pair have the same start and goal.
+        self.starts, self.goals = (
+            np.repeat(draw(task, rng, self.count // 2), 2, axis=0)
+            for draw in (draw_starts, draw_goals)
+        )
+        points = np.hstack([self.starts, np.tile(task.trim_input, (self.count, 1))])
         believed = believed if believed is not None and dynamics.delay else dynamics.matrix
         self._setting = _Setting(
             kernels(task).step(LANES),
             *kernels(task).closed_loop(LANES),
             task.dt,
             dynamics.delay,
-            np.concatenate([task.start_state, task.trim_input]),
+            *(
+                part.reshape(blocks, LANES, -1).swapaxes(1, 2).copy()
+                for part in (points, self.goals)
+            ),
             task.input_bounds,
             task.max_change,
             soft_limits(task),
@@ -185,14 +186,6 @@ class Rollouts:
         points = np.empty((self.count, self.noise.shape[1], n_x + len(self.task.inputs)))
         self._run(parameters, None, points)
         return points[..., :n_x], points[..., n_x:]
-
-    def growth(self, parameters: Array) -> Array:
-        """(count, n_x): how far each state strays in an episode's second half, over its first."""
-        sizes = np.abs(self.visited(parameters)[0] - self.task.start_state)
-        earlier, later = (half.max(axis=1) for half in np.array_split(sizes, 2, axis=1))
-        # A state that overflowed grew the faster the more steps it spent there.
-        lost = (sizes >= FARTHEST / 2).sum(axis=1)
-        return np.where(lost, FARTHEST * lost, later / (earlier + 1e-9))
 
     def _run(
         self, parameters: Array, matrices: Array | None = None, visited: Array | None = None

@@ -7,7 +7,7 @@ from cmaes import CMA
 from scipy.optimize import differential_evolution
 
 from task_explore.control.rollouts import LANES, Rollouts, episode_work, model_errors
-from task_explore.control.stability import LONG, RUNAWAY
+from task_explore.control.stability import LONG, RUNAWAY, growth
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array
 from task_explore.task.task import Task
@@ -36,9 +36,11 @@ class Landscape:
         return Rollouts(self._task, self._dynamics, self.rng, count, steps, errors)
 
     def growth(self, candidates: Array) -> Array:
-        """`Rollouts.growth` of each, in episodes long enough to show instability."""
+        """`stability.growth` of each, in episodes long enough to show instability."""
         long = self._rollouts(2 * LANES, LONG)
-        return np.array([long.growth(parameters) for parameters in candidates])
+        return np.array(
+            [growth(self._task, long.visited(parameters)[0]) for parameters in candidates]
+        )
 
     def estimate(self, count: float, stretch: int = 1) -> Cost:
         """A new sample, worth `count` episodes, of episodes `stretch` times the horizon long."""

@@ -7,7 +7,7 @@ import numpy as np
 from task_explore.records import Array
 from task_explore.task.task import Task
 
-_MARGIN = 0.05  # of a state's room
+MARGIN = 0.05  # of a state's room
 _PRICE = 50.0  # times the cost, for passing the margin by the whole room
 
 
@@ -22,9 +22,12 @@ def soft_limits(task: Task) -> Array:
     low, high = np.where(passive, -np.inf, low), np.where(passive, np.inf, high)
     room = np.where(np.isfinite(high - low), (high - low) / 2, np.fmin(high - start, start - low))
     room = np.where(np.isfinite(room) & (room > 0), room, 1.0)
-    return np.array(
-        [np.minimum(low + _MARGIN * room, start), np.maximum(high - _MARGIN * room, start), room]
+    half = np.abs(task.start_spread).sum(axis=1)
+    free = (
+        np.minimum(low + MARGIN * room, start - half),
+        np.maximum(high - MARGIN * room, start + half),
     )
+    return np.array([*free, room])
 
 
 def penalised(costs: Array, breaches: Array) -> Array:

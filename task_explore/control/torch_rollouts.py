@@ -35,10 +35,12 @@ def _gradients(rollouts: Rollouts, parameters: Array) -> tuple[Array, Array]:
     gains = torch.tensor(parameters[:, None], requires_grad=True)
     believed = torch.tensor(task.basis_matrix(rollouts.dynamics.matrix))
     matrices = believed.repeat(cases, 1, 1).requires_grad_()
-    contexts = torch.from_numpy(task.context(np.arange(task.horizon + delay) * task.dt))
+    times = np.outer(np.arange(task.horizon + delay) * task.dt, np.ones(rollouts.count))
+    contexts = torch.from_numpy(task.context(times))
+    contexts[..., 1:] = torch.from_numpy(rollouts.goals)
     bounds, max_change = torch.from_numpy(task.input_bounds), torch.from_numpy(task.max_change)
 
-    x = torch.from_numpy(task.start_state).expand(cases, rollouts.count, -1)
+    x = torch.from_numpy(rollouts.starts).expand(cases, rollouts.count, -1)
     states, sent = [], [torch.from_numpy(task.trim_input)] * (delay + 1)
     for step in range(task.horizon):
         seen = x + sensors[step] if sensors.numel() else x
@@ -50,7 +52,7 @@ def _gradients(rollouts: Rollouts, parameters: Array) -> tuple[Array, Array]:
         states.append(x)
         sent.append(u.clamp(*bounds))
         x = (basis(x, sent[-1 - delay]) @ matrices.mT + noise[step]).clamp(-FARTHEST, FARTHEST)
-    inputs, times = torch.stack(sent[delay + 1 :]), contexts[: task.horizon, None, None]
+    inputs, times = torch.stack(sent[delay + 1 :]), contexts[: task.horizon, None]
     total = cost(torch.stack(states), inputs, times).sum()
     in_gains, in_matrices = torch.autograd.grad(
         total / rollouts.count, (gains, matrices), materialize_grads=True

@@ -32,6 +32,7 @@ class AffineSystem(NamedTuple):
     start: Array  # (n_s,)
     horizon: int
     budget: float  # on the expected sum of |u|^2
+    spread: Array | float = 0.0  # (n_s, n_s): the covariance of the start
 
 
 class AffineDesign(NamedTuple):
@@ -47,7 +48,7 @@ def random_gram(system: AffineSystem) -> Array:
     n_s, size = system.transition.shape
     gains = np.zeros((system.horizon, size - n_s, size))
     dither = np.full(gains.shape[:2], system.budget / (system.horizon * (size - n_s)))
-    start = np.outer(system.start, system.start)
+    start = np.outer(system.start, system.start) + system.spread
     moments = _moments(system.transition, system.noise, start, gains, dither)
     return system.features @ moments @ system.features.T
 
@@ -116,7 +117,7 @@ def _linear_step(
     """The Gram matrix with the most tr(W G), a ceiling on that, and the price of energy."""
     transition, noise, n_s = system.transition, system.noise, len(system.start)
     reward = system.features.T @ weight @ system.features
-    start = np.outer(system.start, system.start)
+    start = np.outer(system.start, system.start) + system.spread
     quiet = np.zeros((system.horizon, len(reward) - n_s))
 
     # The lowest price at which the best policy keeps to the budget: bracket it, then bisect.

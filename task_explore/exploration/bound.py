@@ -14,9 +14,10 @@ from task_explore.exploration.objectives import WEIGHTED_A, Aim, task_driven_wei
 from task_explore.exploration.pilot import Pilot
 from task_explore.model import Model, design_value
 from task_explore.models.dynamics import covariance_root, predict, with_delay
-from task_explore.models.rollout import FARTHEST, antithetic_noise, rollout
+from task_explore.models.rollout import FARTHEST, rollout
 from task_explore.records import LARGEST_VALUE, Array, random_stream
 from task_explore.task.quadratic import affine_basis, is_affine
+from task_explore.task.ranges import draw_starts, start_covariance
 
 TOLERANCE = 1e-3  # how far a certified bound may lie below the true minimum
 MOST_EPISODES = 10**9
@@ -48,6 +49,7 @@ class Bound:
 
 def lower_bound(model: Model) -> Bound:
     """Certified where the features and the known next states are affine; else the best found."""
+    model = model.full
     weight = model.task_weight
     return _certified(model, weight, TOLERANCE) or _found(model, weight, _BOUND_STEPS)
 
@@ -63,6 +65,7 @@ def episodes_needed(model: Model, target_excess: float) -> int | None:
         return None
     if model.predicted_excess <= target_excess:
         return 0
+    model = model.full
     root = task_driven_weight(model)
     weight = root @ root.T
     # The certificate ignores limits, so with those it would promise too much.
@@ -114,6 +117,7 @@ def affine_system(model: Model) -> AffineSystem:
         np.concatenate([task.start_state, np.eye(n_s - n_x)[0]]),
         task.horizon,
         task.budget,
+        np.pad(start_covariance(task), (0, n_s - n_x)),
     )
 
 
@@ -155,11 +159,12 @@ def _simulated_gram(model: Model, pilot: Pilot, rng: np.random.Generator) -> Arr
     task = model.task
 
     def law(x: Array, step: int, sent: list[Array]) -> Array:
-        return sent[-1] if FARTHEST in x else pilot.act(x)
+        return sent[-1] if FARTHEST in x else pilot.act(x[: len(task.measured)])
 
     advance = partial(predict, task, model.dynamics)
-    noise = antithetic_noise(model.dynamics.noise, rng, task.horizon, 1)[:, 0]
-    path = rollout(task, advance, task.start_state, law, delay=model.delay, noise=noise)
+    noise = rng.standard_normal((task.horizon, len(task.states)))
+    noise = noise @ covariance_root(model.dynamics.noise).T
+    path = rollout(task, advance, draw_starts(task, rng, 1)[0], law, delay=model.delay, noise=noise)
     features = task.phi(path.states[:-1], path.acting)[(path.states[:-1] != FARTHEST).all(axis=1)]
     features = features[(np.abs(features) < LARGEST_VALUE).all(axis=1)]
     return features.T @ features

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from task_explore.control.dense import copy_rows
 from task_explore.exploration.objectives import TASK_COST, criterion
 from task_explore.records import Array
 from task_explore.task.kernels import call, compiled
@@ -193,13 +194,6 @@ def _project(
 
 
 @compiled
-def _copy(source: Array, out: Array) -> None:
-    for row in range(len(out)):
-        for i in range(out.shape[1]):
-            out[row, i] = source[row, i]
-
-
-@compiled
 def improve(
     problem: Problem,
     x: Array,
@@ -246,7 +240,7 @@ def improve(
         better = score < best or index == 0
         if better:
             best = score
-            _copy(trial, plan)
+            copy_rows(trial, plan)
         if not searching:
             step_size = min(step_size * 1.6, 4.0) if better else max(step_size * 0.35, 1e-4)
         if index < len(candidates) or index == len(candidates) + iterations:

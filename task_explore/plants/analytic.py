@@ -18,7 +18,7 @@ class Equations:
         self._state = task.start_state
         self.noise = covariance_root(world.noise)
 
-    def place(self, state: Array) -> Array:
+    def place(self, state: Array, seed: int = 0) -> Array:
         """Teleport."""
         self._state = state.copy()
         return self._state

@@ -69,7 +69,7 @@ class Vehicle(ABC):
         if window:
             self._window = Window(urdf, self.camera_distance, task.dt)
 
-    def place(self, state: Array) -> Array:
+    def place(self, state: Array, seed: int = 0) -> Array:
         """Teleport. States that the task does not name are 0."""
         self._place(
             dict.fromkeys(self._names, 0.0)

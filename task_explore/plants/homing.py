@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from task_explore.records import Array
+from task_explore.task.ranges import distance_from_starts
 from task_explore.task.robot import ResetSpec
 from task_explore.task.task import Task
 
@@ -37,7 +38,6 @@ class Homing:
         spec = reset_spec(task)
         self._task, self._timeout = task, spec.timeout
         self._tolerances = np.array(spec.tolerances(task.states))
-        self._angles = np.isin(task.states, task.angles)
         self._steps = self._inside = 0
         self._distance = np.full(len(task.states), np.inf)
 
@@ -46,9 +46,7 @@ class Homing:
         self._steps += 1
         if np.isnan(x).any():
             return False
-        offset = x - self._task.start_state
-        wrapped = (offset + np.pi) % (2 * np.pi) - np.pi
-        self._distance = np.abs(np.where(self._angles, wrapped, offset))
+        self._distance = distance_from_starts(self._task, x)
         self._inside = self._inside + 1 if (self._distance <= self._tolerances).all() else 0
         return self._inside * self._task.dt >= SETTLING_TIME - 1e-9
 

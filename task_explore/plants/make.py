@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from task_explore.errors import UsageError
 from task_explore.plants.analytic import Equations
+from task_explore.plants.gym import Environment
 from task_explore.plants.plant import Body, Plant
 from task_explore.plants.spec import QuadrotorSpec
 from task_explore.plants.world import World
@@ -21,6 +22,8 @@ def _body(task: Task, world: World, window: bool) -> Body:
     if world.vehicle is None or world.urdf is None:
         if window:
             raise UsageError("only the PyBullet vehicles have a window: drop --window")
+        if world.environment:
+            return Environment(task, world.environment, world.origin)
         return Equations(task, world)
     try:
         with _quiet():

@@ -10,6 +10,7 @@ from task_explore.errors import DataError
 from task_explore.plants.link import Link
 from task_explore.plants.world import World
 from task_explore.records import Array
+from task_explore.task.ranges import draw_starts
 from task_explore.task.task import Task
 
 # Keeps the world's random numbers apart from a learner's that has the same seed.
@@ -21,7 +22,7 @@ class Body(Protocol):
 
     noise: Array
 
-    def place(self, state: Array) -> Array: ...
+    def place(self, state: Array, seed: int) -> Array: ...
     def advance(self, u: Array, disturbance: Array) -> Array: ...
     def close(self) -> None: ...
 
@@ -38,7 +39,7 @@ class Plant:
         self._episode = -1
 
     def reset(self, episode: int | None = None) -> Array:
-        """Teleport to the start, and begin `episode` (by default the next; the first is 0)."""
+        """Teleport to a start, and begin `episode` (by default the next; the first is 0)."""
         self._restart(self._episode + 1 if episode is None else episode)
         return self._measure()
 
@@ -79,7 +80,8 @@ class Plant:
             delay, jitter = world.delay / task.dt, world.jitter / task.dt
             self._link = Link(task.trim_input, delay, jitter, world.dropped, stream(2))
             self._losses = stream(3)
-        self.true_state = self._body.place(task.start_state)
+        rng = stream(4)
+        self.true_state = self._body.place(draw_starts(task, rng, 1)[0], int(rng.integers(2**31)))
 
     def _measure(self) -> Array:
         if self._errors is None:

@@ -115,6 +115,17 @@ class RacecarSpec(VehicleSpec):
     max_steering: Annotated[float, Field(gt=0, lt=1)] = 0.42  # rad
 
 
+class GymSpec(Section):
+    """A Gymnasium environment, and the task's states in its observation `obs0`, `obs1`, ..."""
+
+    id: str = Field(max_length=200)
+    states: dict[str, str] = Field(default_factory=dict)
+
+
+def _named(given: Any) -> Any:
+    return {"id": given} if isinstance(given, str) else given
+
+
 class WorldSpec(Section):
     """A world file, before it is checked against a task."""
 
@@ -124,6 +135,7 @@ class WorldSpec(Section):
     noise: Spread | None = None
     quadrotor: QuadrotorSpec | None = None
     racecar: RacecarSpec | None = None
+    gymnasium: Annotated[GymSpec | None, BeforeValidator(_named)] = None
     sensor_noise: Spread | None = None
     delay: Time = Duration()
     jitter: Time = Duration()

@@ -1,5 +1,6 @@
 """The simulated truth of a task. Simulators and scoring read it; a learner never does."""
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,9 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from task_explore.errors import TaskError, UsageError, not_one_of
+from task_explore.plants.gym import Environment
 from task_explore.plants.spec import (
     EVERY_STATE,
     Duration,
+    GymSpec,
     QuadrotorSpec,
     RacecarSpec,
     Spread,
@@ -23,17 +26,18 @@ from task_explore.task.reading import read_document, read_text
 from task_explore.task.schema import MAX_DELAY
 from task_explore.task.task import BUILTIN_FOLDER, Task, builtin_tasks
 
-BACKENDS = ("analytic", "pybullet")
+BACKENDS = ("analytic", "pybullet", "gymnasium")
+_KINDS = ("dynamics", "quadrotor", "racecar", "gymnasium")
 
 
 @dataclass(frozen=True, eq=False)
 class World:
-    """Either next-state expressions or a PyBullet vehicle; and what the link and sensors do."""
+    """Equations, a PyBullet vehicle or a Gymnasium environment; and the link and the sensors."""
 
     task: Task
     source: str
     origin: str
-    next_state: Formulas  # of x and the input that acts now, with no noise; empty for a vehicle
+    next_state: Formulas  # of x and the input that acts now, with no noise; empty unless analytic
     noise: Array  # (n_x, n_x): covariance of the process noise
     sensor_noise: Array  # (n_x,): variances
     delay: float = 0.0  # s
@@ -41,11 +45,12 @@ class World:
     dropped: float = 0.0  # the chance that a command is lost, and that a state is
     vehicle: QuadrotorSpec | RacecarSpec | None = None
     urdf: Path | None = None
+    environment: GymSpec | None = None
 
     @property
     def backend(self) -> str:
         """One of BACKENDS."""
-        return "analytic" if self.vehicle is None else "pybullet"
+        return "pybullet" if self.vehicle else "gymnasium" if self.environment else "analytic"
 
     def without_noise(self) -> "World":
         """The same world with nothing left to chance. The delay stays."""
@@ -70,18 +75,10 @@ def sim_folder() -> Path:
 
 
 def load_world(task: Task, path: str | Path | None = None, backend: str | None = None) -> World:
-    """A world file, a fitted model.json, or a built-in world by name; by default the task's own."""
+    """A world file, a fitted model.json, `gym:ID` or a built-in's name; by default the task's."""
     if backend is not None and backend not in BACKENDS:
         raise UsageError(f"the backend {not_one_of(backend, BACKENDS)}")
-    file = _default_name(task) if path is None else path
-    if str(file) in builtin_tasks() and (path is None or not Path(file).is_file()):
-        file = sim_folder() / f"{file}.yaml"
-    file = Path(file).expanduser()
-    file = file / "model.json" if file.is_dir() else file
-    if not file.is_file():
-        raise TaskError(f"{file}: no such world file, and {not_one_of(file, builtin_tasks())}")
-    # A model may be far longer than a file that people write.
-    text = file.read_text("utf-8", "replace") if file.suffix == ".json" else read_text(file)
+    text, file = _source(_default_name(task) if path is None else path, path is None)
     world = parse_world(task, text, str(file))
     if backend not in (None, world.backend):
         raise UsageError(
@@ -91,27 +88,45 @@ def load_world(task: Task, path: str | Path | None = None, backend: str | None =
     return world
 
 
+def _source(file: str | Path, builtin: bool) -> tuple[str, Path]:
+    """A world's text, and its origin."""
+    kind, _, name = str(file).partition(":")
+    if name and kind.lower() in ("gym", "gymnasium"):
+        return f"gymnasium: {json.dumps(name)}\n", Path(file)
+    if str(file) in builtin_tasks() and (builtin or not Path(file).is_file()):
+        file = sim_folder() / f"{file}.yaml"
+    file = Path(file).expanduser()
+    file = file / "model.json" if file.is_dir() else file
+    if not file.is_file():
+        raise TaskError(f"{file}: no such world file, and {not_one_of(file, builtin_tasks())}")
+    # A model may be far longer than a file that people write.
+    return file.read_text("utf-8", "replace") if file.suffix == ".json" else read_text(file), file
+
+
 def parse_world(task: Task, text: str, origin: str) -> World:
     """The world that `text` describes. `origin` is its path, which a URDF's is relative to."""
     if '"task_explore/model"' in text[:100]:
         return _fitted_world(task, text, origin)
     spec = read_document(text, origin, WorldSpec)
-    kinds = [
-        kind for kind in ("dynamics", "quadrotor", "racecar") if getattr(spec, kind) is not None
-    ]
+    kinds = [kind for kind in _KINDS if getattr(spec, kind) is not None]
     if len(kinds) != 1:
         raise TaskError(
-            f"{origin}: needs exactly one of `dynamics: {{state: next value}}`, `quadrotor` and "
-            f"`racecar`, and has {' and '.join(kinds) or 'none'}: see docs/simulation.md"
+            f"{origin}: needs exactly one of `dynamics: {{state: next value}}`, `quadrotor`, "
+            f"`racecar` and `gymnasium`, and has {' and '.join(kinds) or 'none'}: see "
+            "docs/simulation.md"
         )
     vehicle = spec.quadrotor or spec.racecar
     if vehicle and spec.noise:
         raise TaskError(f"{origin}: noise: a vehicle has none: set {kinds[0]}.disturbance")
+    if spec.gymnasium:
+        if spec.noise:
+            raise TaskError(f"{origin}: noise: an environment has its own: use sensor_noise")
+        Environment(task, spec.gymnasium, origin).close()
     return World(
         task,
         text,
         origin,
-        next_state=Formulas([]) if vehicle else _next_state(task, spec, origin),
+        next_state=_next_state(task, spec, origin) if kinds == ["dynamics"] else Formulas([]),
         noise=np.diag(_variances(task, spec.noise, f"{origin}: noise")),
         sensor_noise=_variances(task, spec.sensor_noise, f"{origin}: sensor_noise"),
         delay=_seconds(task, spec.delay, f"{origin}: delay"),
@@ -119,6 +134,7 @@ def parse_world(task: Task, text: str, origin: str) -> World:
         dropped=spec.dropped,
         vehicle=vehicle,
         urdf=_fitting_urdf(task, vehicle, kinds[0], origin) if vehicle else None,
+        environment=spec.gymnasium,
     )
 
 
@@ -129,8 +145,8 @@ def _default_name(task: Task) -> str:
         return task.name
     hint = f", or `--world {task.name}` for the built-in one" if named else ""
     raise UsageError(
-        f"{task.origin}: to simulate it, give --world FILE: a fitted model.json, or the true "
-        f"dynamics, as in `dynamics: {{{task.states[0]}: ...}}` (docs/simulation.md){hint}"
+        f"{task.origin}: to simulate it, give --world FILE: a fitted model.json, gym:ID, or the "
+        f"true dynamics, as in `dynamics: {{{task.states[0]}: ...}}` (docs/simulation.md){hint}"
     )
 
 

@@ -13,7 +13,7 @@ from task_explore.task.formulas import Formulas
 # Slopes are compared this far apart, so that no set point drowns the difference in rounding.
 _FAR = 2.0**100
 MAX_HESSIAN_WORK = 1e12  # entries of A squared, times states, inputs and steps: minutes
-_REMEDY = "or write a policy with `parameters` and `inputs`"
+_REMEDY = "or write a policy: mpc, or `parameters` and `inputs`"
 
 
 def is_affine(task: TaskDefinition) -> bool:
@@ -88,14 +88,6 @@ def check_lqr(task: TaskDefinition) -> None:
                 key,
                 f"'{shorten(text)}' is not affine, as `policy: lqr` needs: remove it, {_REMEDY}",
             )
-    stepwise = task.serve == "finite_horizon"
-    work = task.identity.size**2 * len(task.inputs) * len(task.states) * task.horizon
-    if stepwise and work > MAX_HESSIAN_WORK:
-        raise task.error(
-            "horizon",
-            "is too long for the Hessian of a finite-horizon `lqr` of this size: shorten it, "
-            "move states to `known`, or write `serve: stationary`",
-        )
     if degree(task.cost_formula.expressions[0], variables) > 2:
         raise task.error("cost", f"is not quadratic, as `policy: lqr` needs: make it so, {_REMEDY}")
     cost = quadratic_cost(task)
@@ -112,17 +104,33 @@ def check_lqr(task: TaskDefinition) -> None:
             "has weights that change with t or the goal; with `policy: lqr` these may only move "
             f"set points: fix the weights, {_REMEDY}",
         )
-    spread = np.sqrt(np.abs(np.diag(cost.weights)) + 1e-300)
-    scaled = np.clip(cost.weights / np.outer(spread, spread), -2, 2)
-    values, vectors = np.linalg.eigh(scaled)
-    if values[0] < -1e-7:
-        name = (task.states + task.inputs)[np.abs(vectors[:, 0]).argmax()]
+    if (falling := falling_direction(cost.weights, -1e-7)) is not None:
+        name = (task.states + task.inputs)[falling]
         raise task.error(
             "cost", f"is not convex in {name}, as `policy: lqr` needs: check its signs, {_REMEDY}"
         )
-    values, vectors = np.linalg.eigh(scaled[len(task.states) :, len(task.states) :])
-    if values[0] < 1e-9:
-        name = task.inputs[np.abs(vectors[:, 0]).argmax()]
+    n_x = len(task.states)
+    if (falling := falling_direction(cost.weights[n_x:, n_x:], 1e-9)) is not None:
+        name = task.inputs[falling]
         raise task.error(
             "cost", f"must be strictly convex in the inputs for `policy: lqr`: add 0.001*{name}**2"
         )
+
+
+def check_lqr_size(task: TaskDefinition) -> None:
+    """Refuse a Hessian that would take minutes."""
+    stepwise = task.serve == "finite_horizon"
+    work = task.identity.size**2 * len(task.inputs) * len(task.states) * task.horizon
+    if stepwise and work > MAX_HESSIAN_WORK:
+        raise task.error(
+            "horizon",
+            "is too long for the Hessian of a finite-horizon `lqr` of this size: shorten it, "
+            "move states to `known`, or write `serve: stationary`",
+        )
+
+
+def falling_direction(weights: Array, least: float) -> int | None:
+    """The main variable of a direction whose curvature, on a unit diagonal, is below `least`."""
+    spread = np.sqrt(np.abs(np.diag(weights)) + 1e-300)
+    values, vectors = np.linalg.eigh(np.clip(weights / np.outer(spread, spread), -2, 2))
+    return int(np.abs(vectors[:, 0]).argmax()) if values[0] < least else None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from task_explore.analyst import assess
-from task_explore.control.costs import expected_cost
+from task_explore.control.costs import affordable, expected_cost
 from task_explore.control.design import controller_design
 from task_explore.control.policy import Policy
 from task_explore.errors import DataError
@@ -19,6 +19,7 @@ from task_explore.models.dynamics import Dynamics
 from task_explore.plants.make import make_plant
 from task_explore.plants.world import World
 from task_explore.records import Array, random_stream
+from task_explore.task.ranges import typical_goals
 from task_explore.task.task import Task
 from task_explore.trials.run import Trial, episode_cost, serve
 
@@ -50,10 +51,9 @@ class Scorer:
     @property
     def exact(self) -> bool:
         """Whether scores come from a closed form, and so cost nothing to keep up during a run."""
-        task, simple = self.task, self.quick and not self._delay
-        return simple and not (
-            task.parameters or task.rate_limits or np.isfinite(task.input_bounds).any()
-        )
+        task = self.task
+        simple = self.quick and not self._delay and controller_design(task).closed_form
+        return simple and not (task.rate_limits or np.isfinite(task.input_bounds).any())
 
     @property
     def quick(self) -> bool:
@@ -72,8 +72,15 @@ class Scorer:
 
     @cached_property
     def best_cost(self) -> float:
-        """The true cost of the reference's policy."""
-        cost = self.cost(self.reference.law())
+        """The true cost of the reference's policy, or of one for the world's own equations."""
+        task = self.task
+        solvable = controller_design(task).general and self._delay is not None
+        if solvable and self.truth is None and not task.uses_rates:
+            design, rng = controller_design(self._true_task), random_stream(SEED, "reference", 0)
+            found = design.optimise(self._in_itself, rng, _SEARCH_EFFORT)
+            cost = self.cost(design.policy(self._in_itself, found))
+        else:
+            cost = self.cost(self.reference.law())
         if not math.isfinite(cost):
             raise DataError(
                 f"{self.world.origin}: even the best policy found diverges in this world, so "
@@ -119,16 +126,22 @@ class Scorer:
 
     def _cost_on_plants(self, policy: Policy) -> float:
         task, world = self.task, self.world
-        abreast, rounds = (1, _VEHICLE_EPISODES) if world.vehicle else (_PLANT_EPISODES, 1)
+        goals = typical_goals(task)
+        count = _VEHICLE_EPISODES if world.vehicle else affordable(policy, _PLANT_EPISODES)
+        count = math.ceil(count / len(goals))
+        abreast, rounds = (1, count) if world.vehicle else (count, 1)
         with ExitStack() as stack:
             plants = [
                 stack.enter_context(make_plant(task, world, SEED + i)) for i in range(abreast)
             ]
             try:
-                episodes = [one for _ in range(rounds) for one in serve(task, plants, policy)]
+                return fmean(
+                    episode_cost(task, episode)
+                    for _ in np.repeat(goals, rounds, axis=0)
+                    for episode in serve(task, plants, policy)
+                )
             except DataError:  # the state overflowed
                 return math.inf
-        return fmean(episode_cost(task, episode) for episode in episodes)
 
     def _long_run(self) -> Model:
         with Trial(self.task, self.world, "task_driven", "least_squares", SEED) as trial:
@@ -162,6 +175,5 @@ def _certain(matrix: Array, world: World, delay: int = 0) -> Dynamics:
 def _whole_delay(world: World) -> int | None:
     """The delay in steps, for a world of equations in which it is a whole, fixed number."""
     steps = world.delay / world.task.dt
-    return (
-        None if world.vehicle or world.jitter or abs(steps - round(steps)) > 1e-6 else round(steps)
-    )
+    fixed = world.backend == "analytic" and not world.jitter
+    return round(steps) if fixed and abs(steps - round(steps)) <= 1e-6 else None

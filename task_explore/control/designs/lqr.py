@@ -17,6 +17,7 @@ from task_explore.models.dynamics import Dynamics, plausible_matrices, with_dela
 from task_explore.models.rollout import step_costs
 from task_explore.records import Array
 from task_explore.task.quadratic import is_affine
+from task_explore.task.ranges import typical_goals
 from task_explore.task.task import Task
 
 _EPISODES = 32  # on which the state limits are judged
@@ -91,8 +92,16 @@ class LqrPolicy(Policy):
         lagging = dynamics.delay or self.dynamics.delay or (endless and self.cost.moves)
         if limited or lagging or dynamics.sensor_noise.any() or not is_affine(task):
             return None
-        gains = np.tile(self.stationary_gain, (task.horizon, 1, 1)) if endless else self.gains
-        return lqr.episode_cost(task, dynamics.matrix, dynamics.noise, gains)
+        costs = []
+        for goal in typical_goals(task):
+            held = (
+                np.column_stack([self.stationary.feedback, self._offset(task.context(0.0, goal))])
+                if endless
+                else None
+            )
+            gains = self._gains(goal) if held is None else np.tile(held, (task.horizon, 1, 1))
+            costs.append(lqr.episode_cost(task, dynamics.matrix, dynamics.noise, gains, goal))
+        return float(np.mean(costs))
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -106,6 +115,8 @@ class LqrPolicy(Policy):
 class Design(ControllerDesign):
     """The parameters are weights added to the states' costs: none, unless a limit needs them."""
 
+    closed_form = True
+
     def accepts(self, parameters: Array) -> bool:
         return len(parameters) in (0, len(self.task.states)) and bool((parameters >= 0).all())
 
@@ -118,12 +129,13 @@ class Design(ControllerDesign):
         tried, scores = [np.zeros(0)], []
         if np.isinf([low, high]).all():
             return tried[0]
-        seed, weights = rng.integers(2**32), np.zeros(len(room))
+        seed, weights, goals = rng.integers(2**32), np.zeros(len(room)), typical_goals(task)
         for _ in range(_DOUBLINGS):
             policy, common = self.policy(dynamics, tried[-1]), np.random.default_rng(seed)
-            path = sampled_episodes(task, dynamics, policy, common, _EPISODES)
-            beyond = np.abs(path.states - path.states.clip(low, high)).max(axis=0) / room
-            costs = step_costs(task, path)
+            paths = [sampled_episodes(task, dynamics, policy, common, _EPISODES, g) for g in goals]
+            states = np.hstack([path.states for path in paths])
+            beyond = np.abs(states - states.clip(low, high)).max(axis=0) / room
+            costs = np.hstack([step_costs(task, *case) for case in zip(paths, goals, strict=True)])
             scores.append(penalised(costs.sum(axis=0), beyond.max(axis=1)))
             if not beyond.any():
                 break
