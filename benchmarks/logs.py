@@ -16,7 +16,15 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import task_explore as te
-from benchmarks._synthetic_logs import commands, drive, records, write_bag, write_csv
+from benchmarks._synthetic_logs import (
+    LAYOUTS,
+    commands,
+    drive,
+    records,
+    write_bag,
+    write_csv,
+    write_layout,
+)
 from task_explore.analysis.fitting import Method, fit
 from task_explore.analysis.preparation import prepare
 from task_explore.estimation.data import DataSet
@@ -95,30 +103,32 @@ def timed(label: str, task: str, log: Path, out: Path) -> None:
     )
 
 
-def write_logs(folder: Path, hours: float) -> None:
+def write_log(folder: Path, layout: str, hours: float) -> Path:
     run = drive(commands(round(hours * 360_000), 50), period=0.01, delay=10)
-    write_csv(folder / "log.csv", run)
-    write_bag(folder / "bag", records(run), compression="storage")
+    if layout == "csv":
+        return write_csv(folder / "log.csv", run)
+    if layout == "bag":
+        return write_bag(folder / "bag", records(run), compression="storage")
+    return write_layout(folder / "log", layout, run)
 
 
-def long_logs(hours: float) -> None:
+def long_log(layout: str, hours: float, dt: float = 0.05) -> None:
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         # In another process: a child's peak memory starts from its parent's.
         with ProcessPoolExecutor(1) as pool:
-            pool.submit(write_logs, folder, hours).result()
-        every_sample = folder / "task.yaml"
-        every_sample.write_text(te.load_task("diff_drive").source.replace("dt: 0.05", "dt: 0.01"))
-        for log in "log.csv", "bag":
-            for task, dt in ("diff_drive", 0.05), (str(every_sample), 0.01):
-                label = f"{hours:g} h at 100 Hz, {log}, dt {dt}"
-                timed(label, task, folder / log, folder / label)
+            log = pool.submit(write_log, folder, layout, hours).result()
+        source = te.load_task("diff_drive").source.replace("dt: 0.05", f"dt: {dt}")
+        (task := folder / "task.yaml").write_text(f"{source}\nlog: {LAYOUTS.get(layout, '{}')}")
+        timed(f"{hours:g} h at 100 Hz, {layout}, dt {dt}", str(task), log, folder / "out")
 
 
 def main(quick: bool = False) -> None:
     # The first, short log also compiles the planner's kernels.
     for hours in (0.01,) if quick else (0.01, 1, 10):
-        long_logs(hours)
+        for layout in "csv", "bag", *LAYOUTS:
+            long_log(layout, hours)
+        long_log("csv", hours, dt=0.01)
     for name, pattern in VEHICLES.items():
         across_runs(name, pattern)
 

@@ -155,7 +155,11 @@ def _guessed_states(choices: list[_Choice], sent: list[_Choice]) -> list[_Choice
         )
         return is_command, [*kinds, True].index(True), "odom" not in each.label
 
-    choices = [c for c in choices if not re.search("cmd|command|setpoint", folded(c.label))]
+    choices = [
+        c
+        for c in choices
+        if not re.search(r"cmd|command|setpoint|^(parm|fmtu|unit|mult)\.", folded(c.label))
+    ]
     found = sorted((c for c in choices if not c.signal.counts and not _is_switch(c)), key=rank)
     if found and found[0].source.type != TABLE:  # a bag's types tell more than names do
         found = [each for each in found if each.source is found[0].source]

@@ -11,6 +11,7 @@ from typing import TextIO
 import numpy as np
 
 from task_explore.errors import DataError, shorten
+from task_explore.logs.cleaning import Mask
 from task_explore.logs.numbers import AmbiguousNumber, Numbers
 from task_explore.logs.table import Cells, Heading, Table, folded
 from task_explore.logs.tally import Tally
@@ -37,6 +38,7 @@ _LABELS = (
 _VALUES = ("value", "val", "data", "reading")
 _DELIMITERS = (",", ";", "\t", "|", " ")
 _BLOCK_CELLS = 200_000
+_MOTIVE_TYPE = re.compile(r"(rigid body|bone|marker)( marker| constraint)?", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"(.+?) ?[(\[]([^()\[\]]*)[)\]]")
 
 
@@ -53,36 +55,29 @@ def csv_table(path: Path, wanted: Collection[str] = (), decimal: str | None = No
 
 def _pivoted(file: "_File", labels: list[int], value: int, unit: int | None) -> Table:
     """Rows of a name and a value, as a column for each name."""
-    found: dict[tuple[str, ...], int] = {}
     key, first = itemgetter(*labels, labels[0] if unit is None else unit), len(file.headings)
-    codes = np.fromiter(
-        (
-            found.setdefault(key(row), len(found))
-            for rows, _ in file.blocks([], Tally())
-            for row in rows
-        ),
-        dtype=np.intp,
-    )
-    if len(found) > MOST_NAMES:
+    written: dict[tuple[str, ...], int] = {}
+    rows = chain.from_iterable(block for block, _ in file.blocks([], Tally()))
+    codes = np.fromiter((written.setdefault(key(row), len(written)) for row in rows), np.intp)
+    if len(written) > MOST_NAMES:
         raise DataError(f"{file.path} has rows of a name and a value, with over {MOST_NAMES} names")
-    names = [
-        _heading("/".join(parts), "" if unit is None else unit_name(last)) for *parts, last in found
-    ]
+    meant = [_heading("/".join(parts), unit_name(last) if unit else "") for *parts, last in written]
+    names = {name: first + index for index, name in enumerate(dict.fromkeys(meant))}
+    owners = np.array([names[name] for name in meant], dtype=np.intp)[codes]
 
     def read(columns: Sequence[int], tally: Tally, lenient: Collection[int]) -> dict[int, Cells]:
-        cells = file.read(
-            [value, *(each for each in columns if each < first)], tally, [value, *lenient]
-        )
+        strict = np.isin(owners, [each for each in columns if each not in lenient])
+        plain = [each for each in columns if each < first]
+        cells = file.read([value, *plain], tally, lenient, strict)
         rows, numbers = cells[value]
-        owners = codes[rows] + first
-        return cells | {
-            c: Cells(rows[owners == c], numbers[owners == c]) for c in columns if c >= first
-        }
+        for column in {*columns} - {*plain}:
+            own = owners[rows] == column
+            cells[column] = Cells(rows[own], numbers[own])
+        return cells
 
-    own = [
-        Heading("", "") if i in (*labels, value, unit) else h for i, h in enumerate(file.headings)
-    ]
-    return Table(file.path, file.path.stem, [*own, *names], read)
+    used = (*labels, value, unit)
+    others = [Heading("", "") if i in used else each for i, each in enumerate(file.headings)]
+    return Table(file.path, file.path.stem, [*others, *names], read)
 
 
 class _File:
@@ -117,9 +112,13 @@ class _File:
         return {i for i, h in enumerate(self.headings) if {folded(h.text), folded(h.bare)} & wanted}
 
     def read(
-        self, columns: Sequence[int], tally: Tally, lenient: Collection[int] = ()
+        self,
+        columns: Sequence[int],
+        tally: Tally,
+        lenient: Collection[int],
+        strict: Mask | None = None,
     ) -> dict[int, Cells]:
-        """As `Table.read`."""
+        """As `Table.read`. Text is also allowed outside the `strict` rows, if those are given."""
         parts = {column: [Cells.of(np.empty(0))] for column in columns}
         faults: list[tuple[int, str]] = []
         total = 0
@@ -140,6 +139,7 @@ class _File:
                     ) from None
                 found = Cells.of(values)
                 part.append(found._replace(rows=found.rows + total))
+                unreadable = [i for i in unreadable if strict is None or strict[total + i]]
                 for index in unreadable if column not in lenient else ():
                     value = shorten(cells[column][index])
                     faults.append((lines[index], f"'{value}' under '{name}' is not a number"))
@@ -237,17 +237,14 @@ def _layouts(
 
 def _motive_header(lines: list[str]) -> tuple[str, int, list[Heading]] | None:
     """OptiTrack Motive's: settings, then rows of types, names, IDs, quantities and axes."""
-    starts = [re.match(r'"?Format Version"? ?([,;\t|])', line, re.IGNORECASE) for line in lines]
-    delimiter = next((start[1] for start in starts if start), None)
-    rows = [[cell.strip() for cell in row] for row in _rows(lines, delimiter)] if delimiter else []
-    firsts = [row[0].lower() if row else "" for row in rows]
-    if not delimiter or "frame" not in firsts:
-        return None
-    last = firsts.index("frame")
-    settings, *above, axes = filter(any, rows[firsts.index("format version") : last + 1])
+    starts = (re.match(r'"?Frame"? *([,;\t]) *"?Time', line, re.IGNORECASE) for line in lines)
+    last, delimiter = next(((n, start[1]) for n, start in enumerate(starts) if start), (0, ","))
+    rows = [[c.strip() for c in next(_rows([line], delimiter), [])] for line in lines[: last + 1]]
+    typed = (n for n, row in enumerate(rows) if _MOTIVE_TYPE.fullmatch("".join(row[2:3])))
+    *above, axes = [*filter(any, rows[next(typed, last) :])] or [[]]
     if len(above) < 3:
         return None
-    stated = dict(pairwise(cell.lower() for cell in settings))
+    stated = dict(pairwise(cell.lower() for row in rows for cell in row))
     units = {
         "position": unit_name(stated.get("length units", "m")),
         "rotation": "" if stated.get("rotation type", "quaternion") == "quaternion" else "deg",

@@ -13,7 +13,7 @@ _WORDS = {
     **dict.fromkeys(("true", "yes", "on"), 1.0),
     **dict.fromkeys(("false", "no", "off"), 0.0),
 }
-_TIDY = str.maketrans({"\u2212": "-", **dict.fromkeys(" \u00a0\u202f\u2009'\u2019")})
+_TIDY = str.maketrans({"\u2212": "-", "\uff0e": ".", **dict.fromkeys(" \u00a0\u202f\u2009'\u2019")})
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),

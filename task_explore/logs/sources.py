@@ -8,7 +8,7 @@ from task_explore.errors import DataError
 from task_explore.files import BAG, EPISODES
 from task_explore.logs.autopilots import dataflash_tables, ulog_tables
 from task_explore.logs.csv_files import csv_table
-from task_explore.logs.table import Table
+from task_explore.logs.table import Table, matches
 from task_explore.logs.tally import Tally
 from task_explore.logs.timeline import TIME_HEADINGS
 
@@ -49,8 +49,9 @@ def open_tables(
         return [csv_table(path, [*TIME_HEADINGS, *(wanted or ())], decimal)]
     read = AUTOPILOTS[kind]
     topics = wanted and {re.split(r"[./\[]", name.lstrip("/"))[0].lower() for name in wanted}
-    # With none of those, all are read, so that the refusal can list them.
-    tables = read(path, topics, tally) or read(path, None, tally)
+    tables = read(path, topics, tally)
+    if not tables or not all(matches(tables, name) for name in wanted or () if "." in name):
+        tables = read(path, None, tally)  # so that the refusal can list them all
     if not tables:
         raise DataError(f"{path} holds no samples: there is nothing to fit")
     return tables

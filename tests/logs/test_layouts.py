@@ -176,6 +176,7 @@ def test_an_autopilots_log_that_is_cut_short_or_lacks_its_library(tmp_path, monk
         ("a.xlsx", "PK", "a spreadsheet"),
         ("a.txt", '{"t": 0, "v": 1, "u": 2}\n', "is JSON"),
         ("a.csv", "t,0,1,2\nv,1,2,3\nu,4,5,6\n", "a row of numbers for each time"),
+        ("a.csv", "t,name,value\n" + "0,u,1\n0,v ,(2)\n0,v,3\n" * 9, "line 3: '.2.' under 'value'"),
         ("a.csv", "t,name,value\n0,speed,1\n1,speed,2\n", "'v' is not one of t, speed"),
     ],
 )
