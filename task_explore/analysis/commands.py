@@ -12,10 +12,11 @@ from functools import partial
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from task_explore.bindings.hardware import safe_input
 from task_explore.estimation.data import DataSet, Mask, Steps, complete, spread
 from task_explore.estimation.delay import CLEARLY, search_delay
 from task_explore.estimation.linear import unexplained
-from task_explore.logs.alignment import inputs_over, rest_input
+from task_explore.logs.alignment import inputs_over
 from task_explore.logs.cleaning import GAP_PERIODS
 from task_explore.logs.reading import Log
 from task_explore.logs.tally import Tally
@@ -76,7 +77,7 @@ def from_rest(task: Task, log: Log) -> Log:
         log.tally.add("at_rest", (resting & known).sum() or resting.sum(), text)
         places = np.searchsorted(stream.times, log.times[resting])
         times = np.insert(stream.times, places, log.times[resting])
-        values = np.insert(stream.values, places, rest_input(task)[stream.indices], axis=0)
+        values = np.insert(stream.values, places, safe_input(task)[stream.indices], axis=0)
         streams.append(stream._replace(times=times, values=values))
     return log._replace(signals=log.signals._replace(commands=streams))
 

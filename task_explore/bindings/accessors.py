@@ -14,14 +14,7 @@ from task_explore.bindings.messages import (
 )
 from task_explore.bindings.rotations import quaternion, rotated
 from task_explore.errors import DataError
-from task_explore.task.fields import (
-    AXES,
-    EULER_ANGLES,
-    FieldPath,
-    Item,
-    Term,
-    path_text,
-)
+from task_explore.task.fields import AXES, EULER_ANGLES, FieldPath, Item, Term, path_text
 
 Writer = Callable[[Sequence[float]], None]
 

@@ -3,17 +3,13 @@
 Its named positions are `#episode`, `#row`, `#last`, the states, the inputs and `next.<state>`.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from task_explore.errors import DataError
 from task_explore.records import Array, Episode
-
-if TYPE_CHECKING:
-    from task_explore.task.task import Task
+from task_explore.task.task import Task
 
 TRANSITION_TOPIC = "transition"
 _COUNTERS = ["#episode", "#row", "#last"]

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from task_explore.bindings.hardware import safe_input
 from task_explore.errors import DataError
 from task_explore.logs.cleaning import GAP_PERIODS, is_gap
 from task_explore.logs.streams import Signals, Stream, period_of, values_at
@@ -94,19 +95,13 @@ def inputs_over(
     """
     ends = np.r_[times[1:], math.inf]
     ends = np.where(ends - times < GAP_PERIODS * task.dt, ends, times + task.dt)
-    rest = rest_input(task)
+    rest = safe_input(task)
     inputs = np.empty((len(times), len(task.inputs)))
     for stream in signals.commands:
         edges, values = _in_force(stream, rest[stream.indices], timeout, task.dt)
         inputs[:, stream.indices] = _means(edges, values, times - shift, ends - shift)
     inputs[np.isnan(inputs).any(axis=1)] = np.nan
     return inputs
-
-
-def rest_input(task: Task) -> Array:
-    """What a robot does with no command."""
-    safe = task.robot.safe_command if task.robot else None
-    return np.array([safe[name] for name in task.inputs] if safe else task.trim_input)
 
 
 def _in_force(stream: Stream, rest: Array, timeout: float | None, dt: float) -> tuple[Array, Array]:
