@@ -2,9 +2,10 @@
 
 import csv
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain, islice, pairwise
-from operator import itemgetter
+from itertools import chain, pairwise
+from operator import methodcaller
 from pathlib import Path
 from typing import TextIO
 
@@ -37,7 +38,7 @@ _LABELS = (
 )
 _VALUES = ("value", "val", "data", "reading")
 _DELIMITERS = (",", ";", "\t", "|", " ")
-_BLOCK_CELLS = 200_000
+_BLOCK = 1_000_000  # characters
 _MOTIVE_TYPE = re.compile(r"(rigid body|bone|marker)( marker| constraint)?", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"(.+?) ?[(\[]([^()\[\]]*)[)\]]")
 
@@ -55,10 +56,12 @@ def csv_table(path: Path, wanted: Collection[str] = (), decimal: str | None = No
 
 def _pivoted(file: "_File", labels: list[int], value: int, unit: int | None) -> Table:
     """Rows of a name and a value, as a column for each name."""
-    key, first = itemgetter(*labels, labels[0] if unit is None else unit), len(file.headings)
-    written: dict[tuple[str, ...], int] = {}
-    rows = chain.from_iterable(block for block, _ in file.blocks([], Tally()))
-    codes = np.fromiter((written.setdefault(key(row), len(written)) for row in rows), np.intp)
+    first, keyed = len(file.headings), [*labels, labels[0] if unit is None else unit]
+    written: dict[tuple[str, ...], int] = defaultdict(lambda: len(written))
+    keys = (
+        zip(*(block[i::first] for i in keyed), strict=True) for block, _ in file.blocks([], Tally())
+    )
+    codes = np.fromiter(map(written.__getitem__, chain.from_iterable(keys)), np.intp)
     if len(written) > MOST_NAMES:
         raise DataError(f"{file.path} has rows of a name and a value, with over {MOST_NAMES} names")
     meant = [_heading("/".join(parts), unit_name(last) if unit else "") for *parts, last in written]
@@ -122,8 +125,8 @@ class _File:
         parts = {column: [Cells.of(np.empty(0))] for column in columns}
         faults: list[tuple[int, str]] = []
         total = 0
-        for rows, lines in self.blocks(faults, tally):
-            cells = {column: [row[column] for row in rows] for column in parts}
+        for block, lines in self.blocks(faults, tally):
+            cells = {column: block[column :: len(self.headings)] for column in parts}
             self._numbers.learn(chain.from_iterable(cells.values()))
             for column, part in parts.items():
                 name = shorten(self.headings[column].text)
@@ -143,7 +146,7 @@ class _File:
                 for index in unreadable if column not in lenient else ():
                     value = shorten(cells[column][index])
                     faults.append((lines[index], f"'{value}' under '{name}' is not a number"))
-            total += len(rows)
+            total += len(lines)
         if faults:
             line, fault = min(faults)
             count = len({line for line, _ in faults})
@@ -157,35 +160,41 @@ class _File:
 
     def blocks(
         self, faults: list[tuple[int, str]], tally: Tally
-    ) -> Iterator[tuple[list[list[str]], list[int]]]:
-        """Rows as wide as the header, with their line numbers, a few thousand at a time."""
-        width = len(self.headings)
-        rows: list[list[str]] = []
-        lines: list[int] = []
-        short = False
+    ) -> Iterator[tuple[list[str], Sequence[int]]]:
+        """The cells of some thousand rows end to end, and those rows' line numbers."""
+        width, mark, first = len(self.headings), self._delimiter, self._first_row + 1
         with self._open() as file:
-            text = iter(lambda: file.readline(LONGEST_LINE), "")
-            try:
-                numbered = _rows(islice(text, self._first_row, None), self._delimiter)
-                for line, row in enumerate(numbered, self._first_row + 1):
-                    if not any(row) or row[0].startswith("#"):
-                        continue
-                    if len(row) > width and "".join(row[width:]).strip():
-                        faults.append((line, f"{len(row)} cells stand under {width} headings"))
-                        continue
-                    if len(rows) * width > _BLOCK_CELLS:
-                        yield rows, lines
-                        rows, lines = [], []
-                    was_short, short = short, len(row) < width
-                    rows.append(row + [""] * (width - len(row)) if short else row)
-                    lines.append(line)
-            except csv.Error as error:
-                raise DataError(f"{self.path}: {error}: is a quotation mark left open?") from None
-        if short and not was_short:
-            tally.add("truncated", 1, f"line {lines.pop()} is cut short and is left out")
-            rows.pop()
-        if rows:
-            yield rows, lines
+            for _ in range(self._first_row):
+                file.readline()
+            while text := file.read(_BLOCK):
+                text += file.readline(LONGEST_LINE)
+                while text.count('"') % 2 and len(text) < 2 * _BLOCK and (more := file.read(4096)):
+                    text += more + file.readline(LONGEST_LINE)  # a cell may span lines
+                lines = text.removesuffix("\n").split("\n")
+                is_plain = {*map(methodcaller("count", mark), lines)} == {width - 1}
+                if is_plain and mark != " " and "#" not in text and mark * (width - 1) not in lines:
+                    cells = mark.join(lines).replace('"', "").split(mark)
+                    yield cells, range(first, first + len(lines))
+                else:
+                    yield self._ragged(lines, first, len(text) < _BLOCK, faults, tally)
+                first += len(lines)
+
+    def _ragged(
+        self, lines: list[str], first: int, ends: bool, faults: list[tuple[int, str]], tally: Tally
+    ) -> tuple[list[str], list[int]]:
+        """A block with comments, quoted separators, or rows of other widths."""
+        width, rows = len(self.headings), {}
+        try:
+            for line, row in enumerate(_rows(lines, self._delimiter), first):
+                if len(row) > width and "".join(row[width:]).strip() and row[0][:1] != "#":
+                    faults.append((line, f"{len(row)} cells stand under {width} headings"))
+                elif any(row) and not row[0].startswith("#"):
+                    rows[line] = row
+        except csv.Error as error:
+            raise DataError(f"{self.path}: {error}: is a quotation mark left open?") from None
+        if ends and [len(row) < width for row in [*rows.values()][-2:]] in ([False, True], [True]):
+            tally.add("truncated", 1, f"line {rows.popitem()[0]} is cut short and is left out")
+        return [cell for row in rows.values() for cell in (row + [""] * width)[:width]], [*rows]
 
     def _open(self) -> TextIO:
         return self.path.open(encoding="utf-8-sig", errors="replace")
@@ -206,7 +215,7 @@ class _File:
             raise DataError(f"{self.path} has a line of over {LONGEST_LINE} characters: not a log")
 
 
-def _rows(lines: Iterator[str] | Sequence[str], delimiter: str) -> Iterator[list[str]]:
+def _rows(lines: Sequence[str], delimiter: str) -> Iterator[list[str]]:
     if delimiter == " ":
         return (line.lstrip("#% ").split() if line[:1] == "%" else line.split() for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)

@@ -49,12 +49,13 @@ class Numbers:
 
     def column(self, cells: Sequence[str]) -> tuple[Array, list[int]]:
         """The values, NaN where a cell is empty or unreadable; and where the unreadable are."""
-        plain = cells
+        plain: Sequence[str] = cells
         if self.decimal == ",":
             text = "\0".join(cells)
             plain = ["."] if "." in text else text.replace(",", ".").split("\0")
         try:
-            return np.array([float(cell) if cell else math.nan for cell in plain]), []
+            plain = [cell or "nan" for cell in plain] if "" in plain else plain
+            return np.fromiter(map(float, plain), np.float64, len(plain)), []
         except ValueError:
             values = [self.cell(cell) for cell in cells]
         unreadable = [index for index, value in enumerate(values) if value is None]

@@ -100,3 +100,13 @@ def test_numbers_survive_either_decimal_mark(values, mark):
     numbers = Numbers(None)
     numbers.learn(cells)
     assert numbers.column(cells)[0].tolist() == [0.5, *values]
+
+
+def test_a_long_file_is_the_same_across_its_blocks(tmp_path, monkeypatch):
+    monkeypatch.setattr("task_explore.logs.csv_files._BLOCK", 64)
+    rows = [f'{k},{k / 4},-{k},"a note"' for k in range(200)]
+    rows[50] = '50,12.5,-50,"two,\nlines"'
+    rows[120:120] = ["# a comment", "120,x,0,"]
+    values, found = read(tmp_path, "\n".join(["t,speed,push,note", *rows]))
+    assert values[1] == [k / 4 for k in range(200)]
+    assert [each.kind for each in found] == ["unreadable"]
