@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from task_explore.controller import Controller
     from task_explore.errors import DataError, TaskError, TaskExploreError
     from task_explore.learner import Learner
     from task_explore.model import Model, load_model
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Controller",
     "DataError",
     "Episode",
     "Learner",
@@ -27,6 +29,7 @@ __all__ = [
 
 # Names load on first use, so that the command line starts without the numerical libraries.
 _MODULES = {
+    "Controller": "controller",
     "DataError": "errors",
     "Episode": "records",
     "Learner": "learner",

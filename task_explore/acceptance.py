@@ -12,13 +12,17 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from task_explore.adaptation.log import StepLog, history_steps
+from task_explore.adaptation.policy import CompensatedPolicy
 from task_explore.analyst import Analyst
 from task_explore.errors import DataError
 from task_explore.estimation.verdict import Doubt
 from task_explore.model import Model
 from task_explore.models.dynamics import draw, next_state
+from task_explore.models.memory import lift_state
 from task_explore.models.rollout import antithetic_noise, rollout
 from task_explore.records import Array, Episode
+from task_explore.task.schema import MAX_DELAY
 from task_explore.threads import one_thread
 
 Law = Literal["fallback", "policy"]
@@ -168,20 +172,28 @@ class FlightLaw:
 
     def __init__(self, acceptance: Acceptance, law: Law) -> None:
         self._task, self._endless = acceptance.analyst.task, acceptance.endless
-        self._policy = acceptance.analyst.model(final=True).policy() if law == "policy" else None
+        self._log, self._step = StepLog(self._task, self._task.horizon + MAX_DELAY), -1
+        self._policy: CompensatedPolicy | None = None
         self.ending: Ending = "whole"
+        if law == "policy":
+            self._policy = CompensatedPolicy(acceptance.analyst.model(final=True))
+            self._policy.rehearse(self._task.start_state, None if self._endless else 0, None)
 
     def __call__(self, x: Array, step: int, sent: Array) -> Array:
         """`sent` holds the inputs so far, oldest first. The fallback stands in for a failed law."""
-        task, previous = self._task, sent[-1] if len(sent) else self._task.trim_input
+        task, log, u = self._task, self._log, None
+        log.add(x, step - self._step, sent[-history_steps(task) :])
         if self._policy and self.ending == "whole":
-            with suppress(DataError), np.errstate(all="ignore"):
-                counted = None if self._endless else step
-                u = self._policy(x, counted, time=step * task.dt, history=sent)
-                return task.limit_input(u, previous)
-            self.ending = "aborted"
-        u = task.fallback_input(x)
-        return task.limit_input(np.where(np.isfinite(u), u, task.trim_input), previous)
+            try:
+                u = self._policy(log, None if self._endless else step, None, step * task.dt)
+            except DataError:
+                self.ending = "aborted"
+        u = task.fallback_input(x, before=log.before) if u is None else u
+        log.sent.append(
+            task.limit_input(np.where(np.isfinite(u), u, task.trim_input), log.previous)
+        )
+        self._step = step
+        return log.previous.copy()
 
 
 def judge(model: Model, flight: Flight, reference: Flight | None, endless: bool) -> Trial:
@@ -228,8 +240,11 @@ class _Costs:
     def _total(self, states: Array, inputs: Array) -> Array:
         task, steps = self._model.task, np.flatnonzero(self._known)
         times = task.dt * (self._late + steps[:, None])
+        x = states[steps, :, : len(task.states)]
+        gaps = np.diff(steps, prepend=-1)[:, None, None]
         with np.errstate(all="ignore"):
-            costs = task.step_cost(states[steps], inputs[steps], times)
+            before = x - np.diff(x, axis=0, prepend=x[:1]) / gaps
+            costs = task.step_cost(x, inputs[steps], times, before=before)
         return np.nan_to_num(costs.sum(axis=0), nan=np.inf, posinf=np.inf)
 
     def predicted(self, endless: bool | None) -> tuple[float, float]:
@@ -239,8 +254,13 @@ class _Costs:
         """
         if not self.seen:
             return math.nan, math.nan
-        task, dynamics, rng = self._model.task, self._model.dynamics, np.random.default_rng(0)
-        policy = None if endless is None else self._model.policy()
+        full, rng = self._model.full, np.random.default_rng(0)
+        task, dynamics, policy = (
+            full.task,
+            full.dynamics,
+            None if endless is None else full.policy(),
+        )
+        start = lift_state(task, [self._start], list(self._history), dynamics.delay)
 
         def law(x: Array, step: int, sent: list[Array]) -> Array:
             if policy is None:
@@ -256,7 +276,7 @@ class _Costs:
             path = rollout(
                 task,
                 partial(next_state, task, draw(dynamics, rng, ROLLOUTS)),
-                np.tile(self._start, (ROLLOUTS, 1)),
+                np.tile(start, (ROLLOUTS, 1)),
                 law,
                 len(self._known),
                 delay=dynamics.delay,

@@ -10,6 +10,7 @@ from task_explore.errors import DataError, shorten
 SETTINGS, PRIOR = "settings.json", "prior.json"
 MODEL, SUMMARY, REPORT = "model.json", "summary.json", "report.html"
 EPISODES, BAG, POLICY, TRIALS = "episodes.jsonl", "bag", "policy.json", "trials"
+FLIGHTS = "flights.jsonl"
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

@@ -32,6 +32,8 @@ from task_explore.task.task import Task
 # A new file starts after this many bytes of messages, which bounds the index held in memory
 # and the time and space that a repair takes.
 SPLIT_BYTES = 128 * 2**20
+# Of the full files that hold no episode, as those of a long service, the latest so many are kept.
+SPARE_FILES = 8
 # Held while recording and given back when the disk fills, so that the run can still end well.
 RESERVE_BYTES = 4 * 2**20
 _RESERVE = ".reserve"
@@ -77,6 +79,8 @@ class Recording:
         self.bag = bag
         self._run = _run_message(task, dict(settings), topics or {})
         self._channels: dict[str, tuple[Schema, Channel]] = {}
+        self._spare: list[Path] = []
+        self._precious = False  # whether the present file holds part of an episode
         self.sound = True  # until a write fails
         bag.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
@@ -96,6 +100,7 @@ class Recording:
 
     def write(self, topic: str, data: bytes) -> None:
         """Add a serialised message, received now."""
+        self._precious |= topic.endswith((f"/{TRANSITION_TOPIC}", "/trial"))
         with self._watching_the_disk():
             self._output.write(*self._channels[topic], _received(data))
         self._size += len(data)
@@ -107,7 +112,11 @@ class Recording:
             self._output.sync(finish=full)
             if full:
                 self._output.file.close()
+                self._spare += [] if self._precious else [Path(self._output.file.name)]
+                while len(self._spare) > SPARE_FILES:
+                    self._spare.pop(0).unlink(missing_ok=True)
                 self._output, self._size = _new_file(self.bag, self._run), 0
+                self._precious = False
 
     def close(self) -> None:
         """Write the index and the metadata. After a failed write the bag stays torn."""

@@ -11,7 +11,9 @@ from task_explore.nodes.base import ERROR, OK, SEND, WARN, GraphNode
 from task_explore.reports.terminal import printable
 from task_explore.runtime.supervision import (
     ACTIVE,
+    BASELINE,
     EXPLORE,
+    FLIGHTS,
     IDLE,
     RELEASED,
     RESET,
@@ -76,6 +78,9 @@ class Diagnostics:
             text = f"put the robot at the start, then {self._how}"
         elif machine.phase == EXPLORE:
             text = f"episode {machine.episode + 1}"
+        elif machine.phase in FLIGHTS:
+            law = "fallback" if machine.phase == BASELINE else "policy"
+            text = f"the {law} flies an episode, to judge the policy by"
         elif machine.phase == SERVE:
             text = "the policy has passed its check"
         news = (machine.phase, text, *values.values())

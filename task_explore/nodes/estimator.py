@@ -5,21 +5,24 @@ import signal
 from array import array
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from std_msgs.msg import Float64, Float64MultiArray, MultiArrayDimension, String
 
+from task_explore.acceptance import Acceptance, Ending
 from task_explore.analyst import Analyst
 from task_explore.bindings.transitions import EpisodeCollector
 from task_explore.errors import DataError, UsageError
 from task_explore.model import Model
-from task_explore.nodes.base import ERROR, LONGEST_WAIT, GraphNode, run, status_values
+from task_explore.nodes.base import ERROR, LONGEST_WAIT, OK, WARN, GraphNode, run, status_values
 from task_explore.records import Array, Episode
 from task_explore.reports.run import print_summary, progress, write_results
 from task_explore.reports.terminal import STARTING, Display
 from task_explore.runtime import topics
+from task_explore.runtime.adapted import read_changes
 from task_explore.runtime.history import Effort, Status
 from task_explore.runtime.node_monitor import checksum
+from task_explore.runtime.serving import is_endless
 from task_explore.runtime.vectors import read_named
 from task_explore.task.task import load_task
 from task_explore.trials.run import episode_cost
@@ -51,14 +54,17 @@ class Estimator(GraphNode):
         self._run = ScoredRun(Path(self.options.out), task)
         settings = self._run.settings
         self._analyst = Analyst(task, settings.estimator, settings.seed, self._run.prior)
+        self._acceptance = Acceptance(self._analyst, is_endless(task, self.options))
         self._wanted = settings.episodes or 0
         self._episodes: dict[int, Episode] = {}
         self._efforts: dict[int, Effort] = {}
-        self._collector, self._served = EpisodeCollector(), EpisodeCollector()
-        self._recorded = 0
+        self._flights: dict[int, Episode] = {}
+        self._endings: dict[int, tuple[Effort, int, Ending]] = {}
+        self._collector, self._served, self._trial = (EpisodeCollector() for _ in range(3))
+        self._recorded, self._published = 0, ""
         self._status: Status | None = None  # set when exploration is over
         self._begun = self._failed = False
-        self._written: int | None = None  # `steps_outside_since`, as the results have it
+        self._written: object = None  # what has happened in service, as the results have it
         self._display = Display(task.name, settings.episodes)
         # On a robot, a moving bar would hide the supervisor's lines.
         self._show = self._log_progress if self.options.robot else self._display.show
@@ -67,7 +73,9 @@ class Estimator(GraphNode):
         self._model, self._matrix, self._hessian, self._excess = map(
             self.publisher, (topics.MODEL, topics.MATRIX, topics.HESSIAN, topics.PREDICTED_EXCESS)
         )
+        self._verdict = self.publisher(topics.VERDICT)
         self.subscribe(topics.TRANSITION, self._on_transition)
+        self.subscribe(topics.TRIAL, self._on_trial)
         self.subscribe(topics.EFFORT, self._on_effort)
         self.subscribe(topics.RECORDED, self._on_recorded)
         self.subscribe(topics.SERVED, self._on_served)
@@ -75,7 +83,7 @@ class Estimator(GraphNode):
         if not self.options.lockstep:
             os.nice(10)  # this thread only: the control loop comes first
             import_module("torch")  # now, and not while the robot waits for its first model
-        self._run.replay(self._analyst)
+        self._run.replay(self._acceptance)
         if self.options.dry_run:
             self._publish()
 
@@ -86,9 +94,18 @@ class Estimator(GraphNode):
         if finished := self._collector.add(message):
             self._episodes[finished[0]] = finished[1]
 
+    def _on_trial(self, message: Any) -> None:
+        if finished := self._trial.add(message):
+            self._flights[finished[0]] = finished[1]
+
     def _on_effort(self, message: Any) -> None:
         values = read_named(message)
-        self._efforts[int(values["#episode"])] = Effort(*(values[key] for key in Effort._fields))
+        effort = Effort(*(values[key] for key in Effort._fields))
+        if "#flight" in values:
+            ending = get_args(Ending)[int(values["#ending"])]
+            self._endings[int(values["#flight"])] = effort, int(values["#steps"]), ending
+        else:
+            self._efforts[int(values["#episode"])] = effort
 
     def _on_recorded(self, count: Any) -> None:
         self._recorded = count.data
@@ -107,7 +124,7 @@ class Estimator(GraphNode):
         if status.name == "supervisor":
             values, self._failed = status_values(status), status.level == ERROR
             self._run.steps_outside_since = int(values.get("outside_since_episode", 0))
-            if values["exploring"] == "False" and self._status is None:
+            if values["exploring"] == "False":
                 self._wanted = int(values["episode"])
 
     def poll(self) -> float:
@@ -116,30 +133,52 @@ class Estimator(GraphNode):
             self._analyst.add(self._episodes[index])
             self._run.add_episode(self._episodes.pop(index), self._efforts.pop(index))
             self._publish()
+        elif self._endings and (flown := self._flown) in self._flights.keys() & self._endings:
+            effort, *ending = self._endings.pop(flown)
+            self._judge(self._flights.pop(flown), effort, *ending)
         elif self._begun and self._status is None and index >= self._wanted:
             self._publish()
         endless = self.options.robot or self.options.keep_serving
-        if self._status and self._written is None and (endless or self._run.served):
+        ready = self._written is None and (endless or self._run.served)
+        if self._status and ready and not self._acceptance.due:
             self._write(self._status)
         return LONGEST_WAIT
 
+    @property
+    def _flown(self) -> int:
+        return sum(flight.after == self._analyst.episodes for flight in self._acceptance.flights)
+
+    def _judge(self, episode: Episode, effort: Effort, steps: int, ending: Ending) -> None:
+        flight = self._acceptance.add(episode, steps, ending)
+        self._run.add_flight(flight, effort)
+        if flight.trial and not flight.trial.passed:
+            self.get_logger().warning(f"the policy failed its trial: {flight.trial.shortfall}")
+        self._publish()
+
     def _publish(self) -> None:
-        analyst = self._analyst
-        if self._run.reached(analyst):
-            self._status = "target reached"
-        elif analyst.episodes >= self._wanted:
-            self._status = "finished"
-        model = analyst.model(final=self._status is not None)
+        acceptance = self._acceptance
+        self._status = self._run.status(acceptance, self._wanted)
+        model = acceptance.model(final=self._status is not None)
         text = model.to_json()
-        self._model.publish(String(data=text))
-        if model.episodes:
-            self._show(*progress(self._run.add_model(model)))
-        self._publish_figures(model)
+        if checksum(text) != self._published:
+            self._published = checksum(text)
+            self._model.publish(String(data=text))
+            if model.episodes:
+                self._show(*progress(self._run.add_model(model)))
+            self._publish_figures(model)
         self._begun = True
+        trials = [trial.shortfall or "passed" for trial in acceptance.trials]
         self.report(
             f"has learned from {model.episodes} of {self._wanted} episodes",
+            WARN if self._status and model.verdict != "informative" else OK,
             episodes=model.episodes,
-            final=checksum(text) if self._status else "",
+            published=self._published,
+            final=self._published if self._status else "",
+            flights=self._flown,
+            due=(self._status and acceptance.due) or "",
+            verdict=model.verdict,
+            notes=" ".join(model.notes),
+            trial=trials[-1] if trials else "",
             predicted_excess=model.predicted_excess,
             delay=model.delay,
         )
@@ -150,13 +189,15 @@ class Estimator(GraphNode):
         if model.matrix.size <= LARGEST_HESSIAN:
             self._hessian.publish(matrix_message(model.hessian, *["A, row by row"] * 2))
         self._excess.publish(Float64(data=model.predicted_excess))
+        self._verdict.publish(String(data=model.verdict))
 
     def _write(self, status: Status) -> None:
-        if self._written != self._run.steps_outside_since:
-            self._written = self._run.steps_outside_since
+        news = self._run.steps_outside_since, read_changes(self._run.folder)
+        if self._written != news:
+            self._written = news
             self._display.close()
             if self._analyst.episodes:
-                summary = write_results(self._run, self._analyst.model(final=True), status)
+                summary = write_results(self._run, self._acceptance.model(final=True), status)
                 print_summary(summary, self._run.folder)
 
     def close(self) -> None:

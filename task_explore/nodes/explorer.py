@@ -11,6 +11,7 @@ from task_explore.nodes.base import GraphNode, run
 from task_explore.nodes.markers import Scene
 from task_explore.records import Array
 from task_explore.runtime import topics
+from task_explore.runtime.node_monitor import checksum
 from task_explore.runtime.processes import ANSWER_PRIORITY
 from task_explore.runtime.supervision import EXPLORE
 from task_explore.runtime.vectors import Request, RequestCodec, get_stamp, write_named
@@ -40,12 +41,17 @@ class Explorer(GraphNode):
         first, self._model = self._model is None, Model.from_json(message.data, self._task)
         if first and self._model.episodes and self._pilot.remembers:
             self._recall()
+        self._planned = None
         if not self.options.lockstep:
             if first:
                 self._rehearse(self._model)
             self._begin(self._model, None)
         self.prioritise(ANSWER_PRIORITY)
-        self.report(f"ready for episode {self._model.episodes + 1}", planned=self._model.episodes)
+        self.report(
+            f"ready for episode {self._model.episodes + 1}",
+            planned=self._model.episodes,
+            planned_on=checksum(message.data),
+        )
 
     def _recall(self) -> None:
         """Show the pilot the models of the run that is resumed."""

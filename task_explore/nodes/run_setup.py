@@ -22,7 +22,7 @@ from task_explore.plants.world import load_world
 from task_explore.runtime import saved
 from task_explore.runtime.options import Options
 from task_explore.runtime.run_folder import open_run
-from task_explore.runtime.serving import Serving, is_endless
+from task_explore.runtime.serving import Situation, is_endless
 from task_explore.runtime.topics import SIMULATIONS
 from task_explore.task.task import Task, load_task
 
@@ -108,8 +108,7 @@ def _check_saved(task: Task, options: Options, stack: ExitStack) -> Options:
         copy = Path(stack.enter_context(TemporaryDirectory()), "model_for_edited_task.json")
         copy.write_text(text)
         options = replace(options, model=str(copy))
-    serving = Serving(task, is_endless(task, options), print)
-    saved.checked_candidate(text, name, serving, options.robot)
+    saved.checked_candidate(text, name, Situation(task, is_endless(task, options)), options.robot)
     return options
 
 

@@ -51,6 +51,7 @@ class Services:
             return objection
         if not self.started:
             machine.episode = int(self.nodes["episodes"] or 0)
+            machine.flights = int(self.nodes["flights"] or 0)
             for topic in self.link.shared_topics():
                 self.diagnostics.say(f"another node publishes on {topic}: keep it silent", WARN)
             if isinstance(self.states, LiveSource):
@@ -112,7 +113,8 @@ class Services:
 
     def clear(self) -> None:
         """Tell the state machine what the other nodes are ready for."""
-        self.machine.cleared = self.nodes.cleared(self.machine.episode, self.exploring)
+        machine = self.machine
+        machine.cleared = self.nodes.cleared(machine.episode, self.exploring, machine.flights)
 
     def read_keyboard(self) -> None:
         """Any word but a service's stops, so that a hasty second Enter cannot start the robot."""

@@ -5,11 +5,12 @@ import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from sensor_msgs.msg import JointState
 from std_msgs.msg import UInt32
 
+from task_explore.acceptance import Ending
 from task_explore.bindings.hardware import check_hardware
 from task_explore.bindings.transitions import TransitionWriter, episode_transitions
 from task_explore.errors import DataError, TaskExploreError
@@ -77,8 +78,8 @@ class Supervisor(GraphNode):
         self._clock_offset = time.time() - time.monotonic()
         self._settling = 0
 
-        self._state, self._transition, self._effort = map(
-            self.publisher, (topics.STATE, topics.TRANSITION, topics.EFFORT)
+        self._state, self._transition, self._trial, self._effort = map(
+            self.publisher, (topics.STATE, topics.TRANSITION, topics.TRIAL, topics.EFFORT)
         )
         self.subscribe(topics.INPUT, self._on_input)
         self.subscribe(topics.STATUS, self._on_status)
@@ -89,9 +90,11 @@ class Supervisor(GraphNode):
             self.subscribe(topics.UNROUNDED, self._states.hear_unrounded)
         elif self.options.model:
             with suppress(TaskExploreError):  # a model-free policy, or the controller will say why
-                self._machine.monitor.use(load_model(self.options.model).dynamics, proven=True)
+                self._machine.monitor.use(load_model(self.options.model), proven=True)
         else:
             self.subscribe(topics.MODEL, self._on_model)
+        if not self._lockstep:
+            self.subscribe(topics.ADAPTED, self._on_model)
         if self.options.real_time:
             self.subscribe(topics.TELEPORTED, self._on_teleported)
         self._operator = Services(
@@ -118,6 +121,10 @@ class Supervisor(GraphNode):
         values = {"#episode": episode, **effort._asdict()}
         self._effort.publish(write_named(JointState(), values, self._stamp))
 
+    def flight_done(self, flight: int, effort: Effort, steps: int, ending: Ending) -> None:
+        values = {"#flight": flight, "#steps": steps, "#ending": get_args(Ending).index(ending)}
+        self._effort.publish(write_named(JointState(), values | effort._asdict(), self._stamp))
+
     def served(self, episode: Episode) -> None:
         for row in episode_transitions(0, episode):
             self._served.publish(self._rows.write(self._row, row, self._stamp))
@@ -130,7 +137,7 @@ class Supervisor(GraphNode):
             self._machine.distrust(fault)
 
     def _on_model(self, message: Any) -> None:
-        self._machine.monitor.use(Model.from_json(message.data, self._task).dynamics)
+        self._machine.monitor.use(Model.from_json(message.data, self._task))
 
     def _on_recorded(self, count: Any) -> None:
         self._nodes.recorded = count.data
@@ -141,7 +148,7 @@ class Supervisor(GraphNode):
             try:
                 values = read_named(message)
                 if "#refused" in values:
-                    self._machine.retreat("the controller has no policy that behaves")
+                    self._machine.retreat("the controller has no policy that behaves", blamed=True)
                 else:
                     u = pick(values, self._task.inputs, "the input")
                     self._machine.answer(u, recovering=bool(values.get("#recovering")))
@@ -176,7 +183,7 @@ class Supervisor(GraphNode):
             self._chores()
         self._diagnostics.update(
             self._unready if machine.phase == IDLE else "",
-            self._nodes.awaited(machine.episode) if self._is_waiting else "",
+            self._nodes.awaited(machine.episode, machine.flights) if self._is_waiting else "",
             exploring=self._operator.exploring,
             real_time_priority=self._prioritised,
             frame=self._states.frame,
@@ -210,9 +217,11 @@ class Supervisor(GraphNode):
             self._machine.halt(STOPPED, "this computer's clock jumped", failed=True)
 
     def _publish_rows(self, now: float) -> None:
-        for row in self._machine.buffer.settle(partial(self._states.state_at, now=now)):
+        buffer = self._machine.buffer
+        for row in buffer.settle(partial(self._states.state_at, now=now)):
             if not self.options.dry_run:
-                self._transition.publish(self._rows.write(self._row, row, self._stamp))
+                topic = self._trial if buffer.trial else self._transition
+                topic.publish(self._rows.write(self._row, row, self._stamp))
 
     def _chores(self) -> None:
         machine, services = self._machine, self._operator

@@ -78,6 +78,13 @@ def _page(run: RunFolder, model: Model, summary: dict[str, Any]) -> Page:
             _draw_energy(energy, run)
         page.table(["In all", ""], wording.effort(summary).items())
         _add_trajectories(page, run)
+    if changes := summary["changes"]:
+        page.section("Changes in service", "The model below is the one from before them.")
+        rows = [
+            (each["date"], f"{each['time']:.1f}", each["text"], "yes" * each["new_model"])
+            for each in changes
+        ]
+        page.table(["When", "Seconds served", "What", "New model"], rows)
     add_model(page, model)
 
     page.section("Files")

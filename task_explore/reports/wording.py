@@ -7,6 +7,8 @@ from task_explore.reports.page import as_text
 
 Summary = dict[str, Any]
 
+_ROBOT_TIMES = ("exploration_time", "reset_time", "trial_time")
+
 
 def count(number: int, thing: str) -> str:
     """`1 episode`, `2 episodes`."""
@@ -25,6 +27,12 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def _trial(trial: dict[str, Any]) -> str:
+    keys = ("cost", "expected", "fallback")
+    found = (f"{key} {as_text(trial[key], 3)}" for key in keys if _is_known(trial[key]))
+    return f"{'passed' if trial['passed'] else 'failed'}: {', '.join(found)}"
+
+
 def figures(summary: Summary) -> dict[str, str]:
     """The headline figures that this run has, by label."""
     costs = {
@@ -35,7 +43,8 @@ def figures(summary: Summary) -> dict[str, str]:
     }
     return {
         "Episodes": f"{summary['episodes']:,}",
-        "Robot time": duration(summary["exploration_time"] + summary["reset_time"]),
+        "Robot time": duration(sum(summary.get(key, 0) for key in _ROBOT_TIMES)),
+        **({"Trial": _trial(summary["trials"][-1])} if summary.get("trials") else {}),
         **({"Input delay": count(summary["delay"], "step")} if summary["delay"] else {}),
         **{label: as_text(cost, 3) for label, cost in costs.items() if _is_known(cost)},
     }

@@ -22,6 +22,22 @@ def steps_outside(task: Task, states: Array) -> int:
     return int(((states < low) | (states > high)).any(axis=-1).sum())
 
 
+class LastState:
+    """The state a step ago, which `rate` needs. Across lost states it is interpolated."""
+
+    def __init__(self) -> None:
+        self._last: Array | None = None
+        self._steps = 0
+
+    def before(self, x: Array | None, skipped: int = 0) -> Array | None:
+        """Call this once a step; `x` is None if it was lost."""
+        self._steps += 1 + skipped
+        if x is None:
+            return None
+        last, steps, self._last, self._steps = self._last, self._steps, x, 0
+        return last if last is None or steps == 1 else x + (last - x) / steps
+
+
 class EffortMeter:
     """Adds up an `Effort`, from one episode's end to the next one's."""
 

@@ -23,3 +23,8 @@ class Point(NamedTuple):
     predicted_excess: float
     design_value: float
     true_excess: float = math.nan  # known only in simulation
+
+
+def flight_number(episodes: int, flown: int) -> int:
+    """Picks a simulator's noise for a trial, apart from that of every episode of exploration."""
+    return episodes + 100_000 * (flown + 1)

@@ -2,13 +2,24 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict, NonNegativeInt
 
+from task_explore.acceptance import Ending, Flight, Law, Trial
 from task_explore.errors import DataError
-from task_explore.files import BAG, EPISODES, MODEL, dump_document, parse_document, write_atomically
+from task_explore.files import (
+    BAG,
+    EPISODES,
+    FLIGHTS,
+    MODEL,
+    dump_document,
+    parse_document,
+    write_atomically,
+)
 from task_explore.model import Model, load_model
 from task_explore.records import Episode, is_number
 from task_explore.runtime.history import Effort
@@ -16,9 +27,29 @@ from task_explore.task.task import Task
 
 _VERSION = 1
 _WAY_OUT = "restore the folder, or start a new run with its model.json as the prior"
+_T = TypeVar("_T")
 
 
-def append_episode(path: Path, task: Task, episode: Episode, effort: Effort) -> None:
+class _Details(BaseModel):
+    """A `Flight` without its episode."""
+
+    model_config = ConfigDict(defer_build=True, ser_json_inf_nan="strings")
+
+    law: Law
+    after: NonNegativeInt
+    setup: int
+    steps: NonNegativeInt
+    ending: Ending
+    trial: Trial | None
+
+
+def append_flight(path: Path, task: Task, flight: Flight, effort: Effort) -> None:
+    """Add a flight of a trial, and return once it is on the disk."""
+    details = _Details.model_validate(flight._asdict()).model_dump_json()
+    append_episode(path, task, flight.episode, effort, **json.loads(details))
+
+
+def append_episode(path: Path, task: Task, episode: Episode, effort: Effort, **more: Any) -> None:
     """Add an episode, and return once it is on the disk."""
     if not path.exists():
         header = {"dt": task.dt, "states": task.states, "inputs": task.inputs}
@@ -32,13 +63,26 @@ def append_episode(path: Path, task: Task, episode: Episode, effort: Effort) -> 
         if file.read(1) != b"\n":  # a crash left the last line unfinished
             file.seek(0)
             file.seek(file.truncate(sum(len(line) for line in file if line.endswith(b"\n"))))
-        file.write(json.dumps(effort._asdict() | rows, allow_nan=False).encode() + b"\n")
+        file.write(json.dumps(more | effort._asdict() | rows, allow_nan=False).encode() + b"\n")
         file.flush()
         os.fsync(file.fileno())
 
 
 def read_journal(path: Path) -> Iterator[tuple[Episode, Effort]]:
     """The episodes stored so far. A last line that a crash left unfinished is not one."""
+    return _read(path, lambda episode, _: episode)
+
+
+def read_flights(path: Path) -> Iterator[tuple[Flight, Effort]]:
+    """What `append_flight` has stored."""
+
+    def flight(episode: Episode, stored: dict[str, Any]) -> Flight:
+        return Flight(episode=episode, **dict(_Details.model_validate(stored)))
+
+    return _read(path, flight)
+
+
+def _read(path: Path, make: Callable[[Episode, dict[str, Any]], _T]) -> Iterator[tuple[_T, Effort]]:
     if not path.exists():
         return
     with path.open("rb") as file:
@@ -53,9 +97,10 @@ def read_journal(path: Path) -> Iterator[tuple[Episode, Effort]]:
                 rows = np.nan_to_num(np.hstack(episode))
                 if rows.ndim != 2 or not is_number(np.append(rows, effort)).all():
                     raise ValueError
+                entry = make(episode, stored)
             except (ValueError, KeyError, TypeError, OverflowError):
                 raise DataError(f"{path}: line {number} is damaged: {_WAY_OUT}") from None
-            yield episode, effort
+            yield entry, effort
 
 
 def recover_journal(folder: Path, task: Task, prior: Model | None, from_bag: bool) -> None:
@@ -91,7 +136,8 @@ def _check_covers_model(folder: Path, episodes: list[Episode], prior: Model | No
         model = load_model(folder)
     except DataError as error:
         raise DataError(f"{error}. Or move it away, and resuming rebuilds it") from None
-    steps = sum(len(episode.inputs) for episode in episodes)
+    flown = [flight.episode for flight, _ in read_flights(folder / FLIGHTS)]
+    steps = sum(len(episode.inputs) for episode in episodes + flown)
     if model.episodes > len(episodes):
         lack = f"{model.episodes} episodes, and {EPISODES} holds {len(episodes)}"
     elif model.dynamics.transitions > steps + (prior.dynamics.transitions if prior else 0):

@@ -4,6 +4,9 @@
 |---|---|---|
 | episodes | estimator | the newest model is from this many episodes |
 | final | estimator | exploration is over, and the last model has this checksum |
+| flights | estimator | it has judged this many flights of trials since the last episode |
+| due | estimator | the law that is to fly next, before the last model's policy is served |
+| published, planned_on | estimator, explorer | the checksum of the newest model that each has |
 | planned | explorer | it is ready for the episode with this index |
 | considered | controller | it has checked the model with this checksum |
 | refusal | controller | why it has no policy to serve |
@@ -13,7 +16,7 @@ import zlib
 from collections.abc import Mapping
 
 from task_explore.runtime.processes import is_running, machine, time_run
-from task_explore.runtime.supervision import EXPLORE, SERVE
+from task_explore.runtime.supervision import BASELINE, EXPLORE, SERVE, TRIAL
 
 HUNG = 5  # looks, a second apart, between which a node has not run at all
 
@@ -57,8 +60,10 @@ class NodeMonitor:
         """The nodes on this machine that are blocked or suspended."""
         return [name for name, (_, looks) in self._run.items() if looks >= HUNG]
 
-    def awaited(self, episode: int) -> str:
+    def awaited(self, episode: int, flights: int = 0) -> str:
         """The node that has to act next, when `cleared` gives nothing."""
+        if int(self["flights"] or 0) < flights:
+            return "estimator"
         if self["episodes"] == "" or self["final"]:
             return "controller"
         if "recorder" in self._names and self.recorded < episode:
@@ -74,13 +79,17 @@ class NodeMonitor:
         missing = [name for name in self._names if name not in self._values]
         return f"not ready yet: {', '.join(missing)}" if missing else ""
 
-    def cleared(self, episode: int, exploring: bool) -> str | None:
-        """The phase that the nodes are ready for, after `episode` episodes."""
+    def cleared(self, episode: int, exploring: bool, flights: int = 0) -> str | None:
+        """The phase that the nodes are ready for, after `episode` episodes and then `flights`."""
+        if int(self["flights"] or 0) != flights:
+            return None
         learning = self["episodes"] != ""
         if learning and not self["final"]:
             ready = self["episodes"] == self["planned"] == str(episode)
+            ready &= self["published"] == self["planned_on"]
             return EXPLORE if ready and exploring else None
-        return SERVE if self._checked and not self["refusal"] else None
+        phase = {"fallback": BASELINE, "policy": TRIAL}.get(self["due"], SERVE)
+        return phase if self._checked and not self["refusal"] else None
 
     @property
     def refusal(self) -> str:

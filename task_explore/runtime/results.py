@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from task_explore.model import Model
     from task_explore.plants.world import World
 
-_OUTPUTS = (MODEL, SUMMARY, REPORT, BAG, EPISODES, POLICY, files.TRIALS)
+_OUTPUTS = (MODEL, SUMMARY, REPORT, BAG, EPISODES, POLICY, files.TRIALS, files.FLIGHTS)
 _LOCK = ".task-explore.lock"
 _VERSION = 1
 _Record = TypeVar("_Record")

@@ -8,17 +8,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from task_explore.analyst import Analyst
+from task_explore.acceptance import Acceptance, Flight
 from task_explore.errors import UsageError, not_one_of
 from task_explore.estimation.estimator import Estimator
 from task_explore.exploration.explorers import EXPLORERS
-from task_explore.files import EPISODES, MODEL, PRIOR
+from task_explore.files import EPISODES, FLIGHTS, MODEL, PRIOR
 from task_explore.learner import Learner
 from task_explore.model import Model, load_model
 from task_explore.plants.world import World, load_world
 from task_explore.records import Episode
-from task_explore.runtime.history import Effort, Point
-from task_explore.runtime.journal import append_episode, read_journal, recover_journal
+from task_explore.runtime.adapted import read_changes
+from task_explore.runtime.history import Effort, Point, Status
+from task_explore.runtime.journal import (
+    append_episode,
+    append_flight,
+    read_flights,
+    read_journal,
+    recover_journal,
+)
 from task_explore.runtime.options import Options
 from task_explore.runtime.results import Results, Settings, read_settings
 from task_explore.runtime.saved import load_prior
@@ -89,6 +96,7 @@ class RunFolder:
         self.prior = load_model(folder / PRIOR) if (folder / PRIOR).exists() else None
         self.episodes: list[Episode] = []
         self.efforts: list[Effort] = []
+        self.flights: list[tuple[Flight, Effort]] = []  # of the policies' trials
         self.curve: dict[int, Point] = {}  # by the number of episodes
         self.served: Episode | None = None  # an episode of the learned policy
         self.served_cost = math.nan
@@ -100,15 +108,48 @@ class RunFolder:
         return self.settings.load_world(self.task)
 
     def replay(
-        self, learner: Learner | Analyst, show: Callable[[Point], None] = lambda point: None
+        self, learner: Learner | Acceptance, show: Callable[[Point], None] = lambda point: None
     ) -> None:
         """Resume: teach a new learner the journal. Its state depends on that and the seed alone."""
-        learn = learner.add if isinstance(learner, Analyst) else learner.add_episode
+        acceptance = learner.acceptance if isinstance(learner, Learner) else learner
+        learn = learner.add_episode if isinstance(learner, Learner) else learner.analyst.add
+        self.flights = list(read_flights(self.folder / FLIGHTS))
+
+        def restore_flights() -> None:
+            for flight, _ in self.flights:
+                if flight.after == len(self.episodes):
+                    acceptance.restore(flight)
+
+        restore_flights()
         for episode, effort in read_journal(self.folder / EPISODES):
             self.episodes.append(episode)
             self.efforts.append(effort)
             learn(episode)
+            restore_flights()
             show(self.note_model(learner.model(final=False)))
+
+    def add_flight(self, flight: Flight, effort: Effort) -> None:
+        """Return once the flight is on the disk."""
+        append_flight(self.folder / FLIGHTS, self.task, flight, effort)
+        self.flights.append((flight, effort))
+
+    def trial_summary(self) -> dict[str, Any]:
+        """The keys of summary.json that tell of the trials, and of what changed in service."""
+        return {
+            "changes": [change.model_dump() for change in read_changes(self.folder)],
+            "trial_time": sum(f.steps * self.task.dt + e.reset_time for f, e in self.flights),
+            "trials": [
+                {"episodes": flight.after, "passed": flight.trial.passed, **flight.trial._asdict()}
+                for flight, _ in self.flights
+                if flight.trial
+            ],
+        }
+
+    def status(self, acceptance: Acceptance, wanted: int) -> Status | None:
+        """How exploration has ended, with at most `wanted` episodes; None while it goes on."""
+        if not acceptance.wants_exploration and self._reached(acceptance):
+            return "finished" if acceptance.failed else "target reached"
+        return "finished" if acceptance.analyst.episodes >= wanted else None
 
     def add_episode(self, episode: Episode, effort: Effort) -> None:
         """Return once the episode is on the disk."""
@@ -131,7 +172,7 @@ class RunFolder:
         """Unknown here. A simulation can measure it."""
         return math.nan
 
-    def reached(self, learner: Learner | Analyst) -> bool:
+    def _reached(self, acceptance: Acceptance) -> bool:
         """Whether the target is met. The quick model says when to look; the thorough one decides.
 
         A low prediction means nothing on a model that is uninformative.
@@ -141,5 +182,5 @@ class RunFolder:
             model.stabilising
             and model.verdict != "uninformative"
             and model.predicted_excess <= target
-            for model in map(learner.model, (False, True))
+            for model in map(acceptance.analyst.model, (False, True))
         )

@@ -2,20 +2,20 @@
 
 import logging
 import math
-from dataclasses import replace
 from pathlib import Path
 
 from task_explore import model_file
+from task_explore.analyst import redesigned
 from task_explore.errors import UsageError
 from task_explore.model import Model, check_same_system, load_model
 from task_explore.null_space import policy as model_free
-from task_explore.runtime.serving import Candidate, Serving
+from task_explore.runtime.serving import Candidate, Situation, check_verdict, checked
 from task_explore.task.changes import changed_keys, rebindings
 from task_explore.task.task import Task
 
 # Any other key of a task file is taken to shape the policy.
 _FITTING_KEYS = ("delay", "max_delay", "known_entries", "nominal")
-_OTHER_KEYS = ("format", "name", "power", "robot", "log")
+_OTHER_KEYS = ("format", "name", "power", "adapt", "probing", "robot", "log")
 _MODEL_FREE_KEYS = ("dt", "horizon", "states", "inputs", "goal", "define", "cost")
 
 _log = logging.getLogger(__name__)
@@ -52,10 +52,7 @@ def servable_model(text: str, name: str, task: Task, redesign: bool = False) -> 
     Designing one takes seconds, which a node that is serving cannot spare: hence `redesign`.
     """
     model = Model.from_json(text, task, name)
-    if model.verdict == "uninformative":
-        raise UsageError(
-            f"{name} is uninformative, so it is never served: its report says what the data lack"
-        )
+    check_verdict(model, name)
     if model.task.source == task.source:
         return model
     _check_system(model, task, name)
@@ -73,18 +70,8 @@ def servable_model(text: str, name: str, task: Task, redesign: bool = False) -> 
                 f"the policy of {name} was designed for another task ({keys} changed): give it "
                 "to the launcher as `model`, which designs it again"
             )
-        from task_explore.analyst import assess
-
         _log.warning(f"note: {keys} changed since {name} was saved: designing its policy again")
-        designed = assess(task, model.dynamics, 0, model.episodes)
-        return replace(
-            designed,
-            notes=model.notes,
-            reach=model.reach,
-            input_reach=model.input_reach,
-            judgement=model.judgement and model.judgement.for_another_policy(),
-        )
-    return replace(model, task=task)
+    return redesigned(model, task, design=bool(keys))
 
 
 def _check_system(model: Model, task: Task, name: str) -> None:
@@ -105,14 +92,10 @@ def model_free_policy(text: str, name: str, task: Task, robot: bool) -> model_fr
     return policy
 
 
-def checked_candidate(text: str, name: str, serving: Serving, robot: bool) -> Candidate:
-    """The policy, if it is fit to serve from the present state and for the present goal."""
-    if is_model_free(text):
-        return Candidate(name, model_free_policy(text, name, serving.task, robot), math.inf)
-    model = servable_model(text, name, serving.task)
-    verdict = model.validate(serving.state, serving.goal, serving.endless)
-    if verdict.objection:
-        raise UsageError(f"the policy of {name} fails its check: {verdict.objection}")
-    policy = model.policy()
-    policy(serving.state, None if serving.endless else 0, serving.goal)  # it solves on first use
-    return Candidate(name, policy, verdict.alarm, model)
+def checked_candidate(text: str, name: str, situation: Situation, robot: bool) -> Candidate:
+    """The saved policy, if it is fit to serve."""
+    task = situation.task
+    if not is_model_free(text):
+        return checked(servable_model(text, name, task), name, situation)
+    gains = model_free_policy(text, name, task, robot)
+    return Candidate(name, task, lambda log, step, *_: gains(log.states[-1], step), math.inf)

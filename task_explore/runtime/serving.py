@@ -1,20 +1,25 @@
-"""Serving a policy under watch, with the last good one at hand. No ROS."""
+"""Which policy is in charge: the check of a new one, and the watch over its cost. No ROS."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
-from task_explore.errors import TaskExploreError
+from task_explore.adaptation.log import StepLog
+from task_explore.adaptation.policy import CompensatedPolicy
+from task_explore.adaptation.redesign import lasting_bias
+from task_explore.errors import TaskExploreError, UsageError
 from task_explore.model import Model
 from task_explore.records import Array
 from task_explore.runtime.options import Options
-from task_explore.runtime.vectors import Request
-from task_explore.task.task import Task
+from task_explore.safety.validation import ALARM
+from task_explore.task.task import Goal, Task
 
 PROBATION = 2  # horizons of good service that make a policy the last good one
+RECOVERY = 5.0  # s for which a cost may stay high after the robot has changed
 
 
 def is_endless(task: Task, options: Options) -> bool:
@@ -22,54 +27,94 @@ def is_endless(task: Task, options: Options) -> bool:
     return options.robot or options.keep_serving or task.serve == "stationary"
 
 
+class Situation(NamedTuple):
+    """What a policy is checked for. With no `state`, that is the task's start."""
+
+    task: Task
+    endless: bool
+    state: Array | None = None
+    goal: Goal = None
+
+
 @dataclass
 class Candidate:
-    """A policy that has passed its check. A model-free one has no model."""
+    """A policy that has passed its check. A step cost above `alarm` is not expected of it."""
 
     name: str
-    policy: Callable[..., Array]
+    task: Task
+    policy: Callable[[StepLog, int | None, Goal, float], Array]
     alarm: float
-    model: Model | None = None
     good_steps: int = 0
 
+    @property
+    def compensated(self) -> CompensatedPolicy | None:
+        """None for a model-free policy."""
+        return self.policy if isinstance(self.policy, CompensatedPolicy) else None
 
-class Serving:
+
+def check_verdict(model: Model, name: str) -> None:
+    """Refuse a model that must not be served."""
+    if model.verdict == "uninformative":
+        raise UsageError(
+            f"{name} is uninformative, so it is never served: its report says what the data lack"
+        )
+
+
+def checked(model: Model, name: str, situation: Situation) -> Candidate:
+    """The model's policy, if it is fit to serve."""
+    check_verdict(model, name)
+    task, endless, state, goal = situation
+    objection, alarm = model.validate(state, goal, endless)
+    if objection:
+        raise UsageError(f"the policy of {name} fails its check: {objection}")
+    policy = CompensatedPolicy(model, lasting_bias(model, goal))
+    policy.rehearse(task.start_state if state is None else state, None if endless else 0, goal)
+    return Candidate(name, task, policy, alarm)
+
+
+class Succession:
     """A policy on probation is dropped at the first sign of trouble, if there is one to go back to.
 
     With none to go back to, dropping it hands the robot to the fallback or the safe command. That
     takes an input that is not finite, or a cost that stays too high for a horizon without falling.
     """
 
-    def __init__(self, task: Task, endless: bool, tell: Callable[[str], None]) -> None:
-        self.task, self.endless, self._tell = task, endless, tell
-        self.current: Candidate | None = None
+    def __init__(self, first: Candidate, tell: Callable[[str], None]) -> None:
+        self._task, self._tell = first.task, tell
+        self.current: Candidate | None = first
         self.last_good: Candidate | None = None
-        self.goal: dict[str, float] | None = None
-        self.state = task.start_state
-        self._high_costs: deque[float] = deque(maxlen=max(task.horizon, 4))
-        self._steps = 0
+        self._high_costs: deque[float] = deque(maxlen=max(first.task.horizon, 4))
+        self._excused, self._moved = 0, False
 
     def offer(self, candidate: Candidate) -> None:
         """Serve this from the next step."""
-        if self.current and self.current.good_steps >= PROBATION * self.task.horizon:
+        if self.current and (self._is_proven(self.current) or not self.last_good):
             self.last_good = self.current
         self.current = candidate
         self._high_costs.clear()
 
-    def aim(self, goal: Mapping[str, float], alarm: float) -> None:
-        """Follow a goal that has passed the check, with that check's alarm level."""
-        self.goal = dict(goal)
-        self._high_costs.clear()
-        for candidate in filter(None, (self.current, self.last_good)):
-            candidate.alarm = max(candidate.alarm, alarm)
+    def allow(self, alarm: float | None) -> None:
+        """The goal has moved. Unless a check gives its `alarm` level, the next step's cost does."""
+        self._moved = alarm is None
+        if alarm is not None:
+            self._high_costs.clear()
+            for candidate in filter(None, (self.current, self.last_good)):
+                candidate.alarm = max(candidate.alarm, alarm)
 
-    def act(self, request: Request) -> Array | None:
-        """The input for this state, or None if no policy is left."""
-        self.state = request.state
-        time = (self._steps if request.step is None else request.step) * self.task.dt
-        self._steps += 1
+    def excuse(self) -> None:
+        """The robot has changed, which raises the cost under any policy for a while."""
+        self._excused = round(RECOVERY / self._task.dt)
+
+    def act(self, log: StepLog, step: int | None, goal: Goal, time: float) -> Array | None:
+        """The input for the log's last state, or None if no policy is left."""
+        self._excused -= 1
         while self.current is not None:
-            u, trouble = self._try(self.current, request, time)
+            try:
+                with np.errstate(all="ignore"):
+                    u = self.current.policy(log, step, goal, time)
+                    trouble = self._trouble(self.current, log, u, goal, time)
+            except TaskExploreError as error:
+                trouble = str(error)
             if not trouble:
                 self.current.good_steps += 1
                 return u
@@ -79,30 +124,26 @@ class Serving:
             self._tell(f"dropped the policy of {dropped.name}, since {trouble}: {sequel}")
         return None
 
-    def _try(self, candidate: Candidate, request: Request, time: float) -> tuple[Array | None, str]:
-        task, x = self.task, request.state
-        step = None if self.endless else request.step
-        # Given no history, a policy goes by its own outputs, of which the check's is not one.
-        history = request.history
-        if history is None and not candidate.good_steps:
-            history = np.zeros((0, len(task.inputs)))
-        with np.errstate(all="ignore"):
-            try:
-                u = candidate.policy(x, step, self.goal, time=time, history=history)
-            except TaskExploreError as error:
-                return None, str(error)
-            if not np.isfinite(u).all():
-                return None, "its input is not finite"
-            cost = float(task.step_cost(x, u, time, self.goal))
+    def _is_proven(self, candidate: Candidate) -> bool:
+        return candidate.good_steps >= PROBATION * self._task.horizon
+
+    def _trouble(
+        self, candidate: Candidate, log: StepLog, u: Array, goal: Goal, time: float
+    ) -> str:
+        if not np.isfinite(u).all():
+            return "its input is not finite"
+        own = u - candidate.compensated.compensation if candidate.compensated else u
+        cost = float(self._task.step_cost(log.states[-1], own, time, goal, log.before))
+        if self._moved:
+            self.allow(cost + (ALARM - 1) * abs(cost))
         if cost <= candidate.alarm:
             self._high_costs.clear()
-        else:
-            self._high_costs.append(cost)
-        on_probation = self.last_good and candidate.good_steps < PROBATION * task.horizon
-        if on_probation and self._high_costs:
-            return None, "the cost rose far above what its model expects"
-        if len(self._high_costs) == self._high_costs.maxlen:
+            return ""
+        if self.last_good and not self._is_proven(candidate):
+            return "the cost rose far above what its model expects"
+        self._high_costs.append(cost)
+        if len(self._high_costs) == self._high_costs.maxlen and self._excused <= 0:
             costs, half = list(self._high_costs), len(self._high_costs) // 2
             if not fmean(costs[half:]) < fmean(costs[:half]):
-                return None, "the cost stayed far above what its model expects"
-        return u, ""
+                return "the cost stayed far above what its model expects"
+        return ""

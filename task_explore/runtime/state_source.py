@@ -1,13 +1,14 @@
 """From the robot's messages to control steps, on a running clock or in lock-step."""
 
 import math
+from collections import deque
 from typing import Any
 
 import numpy as np
 
 from task_explore.bindings.tracking import StateTracker
-from task_explore.records import Array
-from task_explore.runtime.step_clock import LockStep, Source, StepClock, Tick
+from task_explore.records import Array, is_number
+from task_explore.runtime.step_clock import Source, StepClock, Tick
 from task_explore.task.task import Task
 
 ROUNDING = 1e-6  # allows for fields of single precision
@@ -23,7 +24,7 @@ def breach(task: Task, x: Array) -> str:
 
 
 class LockStepSource:
-    """The simulator sends one round of messages for each command.
+    """The simulator sends one round of messages for each command. NaN ones are lost.
 
     A quaternion gives back an angle only to rounding, and a planner amplifies that until the model
     differs from that of `run`. So each round also has the plain state, to undo the rounding.
@@ -34,9 +35,9 @@ class LockStepSource:
     def __init__(self, task: Task) -> None:
         self._tracker = StateTracker(task)
         self.bindings = self._tracker.sources
-        self._clock = LockStep(len(self.bindings) + 1, task.dt)
+        self._counts, self._dt = [0] * (len(self.bindings) + 1), task.dt
         self._unrounded = task.start_state
-        self.state_at = self._clock.state_at
+        self._states: deque[tuple[float, Array]] = deque(maxlen=2)
         self._tick: Tick | None = None
 
     def hear(self, source: int, message: Any, now: float) -> str:
@@ -51,11 +52,19 @@ class LockStepSource:
         self._count(len(self.bindings))
 
     def _count(self, source: int) -> None:
-        if self._clock.completes_round(source):
-            state, plain = self._tracker.state, self._unrounded
-            with np.errstate(invalid="ignore"):
-                same = np.abs(state - plain) <= ROUNDING * (1 + np.abs(plain))
-            self._tick = self._clock.tick(np.where(same, plain, state))
+        self._counts[source] += 1
+        if min(self._counts) < max(self._counts):
+            return
+        state, plain = self._tracker.state, self._unrounded
+        with np.errstate(invalid="ignore"):
+            state = np.where(np.abs(state - plain) <= ROUNDING * (1 + np.abs(plain)), plain, state)
+        time, usable = (self._counts[0] - 1) * self._dt, is_number(state).all()
+        self._states.append((time, np.where(usable, state, np.nan)))
+        self._tick = Tick(time, state if usable else None)
+
+    def state_at(self, time: float, now: float) -> Array | None:
+        """The state of one of the last two steps."""
+        return next(state for then, state in self._states if then == time)
 
     def tick(self, now: float) -> Tick | None:
         """The step that is due, if any."""
@@ -118,7 +127,7 @@ class LiveSource:
     def objection(self, now: float) -> str:
         """Why the robot should not be started, if it should not."""
         objection = self._clock.objection(now)
-        return objection and (self._unreadable or objection)
+        return (self._clock.problem(now) and self._unreadable) or objection
 
     def misplacement(self) -> str:
         """Which limit the robot is known to be outside, if any."""

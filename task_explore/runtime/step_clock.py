@@ -223,26 +223,3 @@ class StepClock:
         for source, part in zip(self.sources, parts, strict=True):
             state[source.indices] = part
         return state
-
-
-class LockStep:
-    """Steps of a simulator that waits: one for each round of messages, NaN ones being lost."""
-
-    def __init__(self, sources: int, dt: float) -> None:
-        self._counts, self._dt = [0] * sources, dt
-        self._states: deque[tuple[float, Array]] = deque(maxlen=2)
-
-    def completes_round(self, source: int) -> bool:
-        """Count a message."""
-        self._counts[source] += 1
-        return min(self._counts) == max(self._counts)
-
-    def tick(self, state: Array) -> Tick:
-        """The step of the round just completed."""
-        time, usable = (self._counts[0] - 1) * self._dt, is_number(state).all()
-        self._states.append((time, state if usable else np.full(len(state), np.nan)))
-        return Tick(time, state if usable else None)
-
-    def state_at(self, time: float, now: float) -> Array | None:
-        """The state of one of the last two steps."""
-        return next(state for then, state in self._states if then == time)

@@ -1,9 +1,11 @@
 """The supervisor's decisions, as a state machine with no ROS in it.
 
     idle -> reset <-> explore        any phase -> paused (the fallback holds the robot)
-            reset  -> serve          any phase -> stopped (the safe command flows)
-                                     any phase -> released (nothing is sent)
+            reset <-> baseline       any phase -> stopped (the safe command flows)
+            reset <-> trial          any phase -> released (nothing is sent)
+            reset  -> serve
 
+A policy's trial is an episode of the fallback, the baseline, and then one of the policy.
 `start` leads from idle, paused, stopped and released to reset.
 """
 
@@ -11,10 +13,12 @@ from typing import Protocol
 
 import numpy as np
 
+from task_explore.acceptance import Ending
+from task_explore.adaptation.log import history_steps
 from task_explore.bindings.hardware import safe_input
 from task_explore.records import Array, Episode
-from task_explore.runtime.effort import EffortMeter
-from task_explore.runtime.history import Effort
+from task_explore.runtime.effort import EffortMeter, LastState
+from task_explore.runtime.history import Effort, flight_number
 from task_explore.runtime.monitor.divergence import Divergence
 from task_explore.runtime.monitor.quarantine import Quarantine
 from task_explore.runtime.monitor.readings import ReadingMonitor
@@ -28,11 +32,15 @@ from task_explore.task.task import Task
 
 IDLE, RESET, EXPLORE, SERVE = "idle", "reset", "explore", "serve"
 PAUSED, STOPPED, RELEASED = "paused", "stopped", "released"
-ACTIVE = (RESET, EXPLORE, SERVE)
+BASELINE, TRIAL = "baseline", "trial"
+FLIGHTS = (BASELINE, TRIAL)
+EPISODIC = (EXPLORE, *FLIGHTS)
+FLYING = (*EPISODIC, SERVE)
+ACTIVE = (RESET, *FLYING)
 DRIVING = (*ACTIVE, PAUSED)
 SILENT = (IDLE, RELEASED)
 LOCKSTEP_GRACE = 1000  # lost states in a row; only a world that has overflowed loses so many
-_ASKED = {EXPLORE: "explorer", SERVE: "controller"}
+_ASKED = {EXPLORE: "explorer", TRIAL: "controller", SERVE: "controller"}
 
 
 class Port(Protocol):
@@ -42,6 +50,7 @@ class Port(Protocol):
     def ask(self, request: Request) -> None: ...
     def teleport(self, episode: int) -> None: ...
     def episode_done(self, episode: int, effort: Effort) -> None: ...
+    def flight_done(self, flight: int, effort: Effort, steps: int, ending: Ending) -> None: ...
     def served(self, episode: Episode) -> None: ...
 
 
@@ -62,7 +71,8 @@ class Supervision:
         self.effort = EffortMeter(task)
         self.phase, self.reason, self.failed = IDLE, "", False
         self.episode = self.step = 0
-        self.cleared: str | None = None  # explore or serve, once the other nodes are ready for it
+        self.flights = 0  # of trials, since the last episode
+        self.cleared: str | None = None  # the next phase, once the other nodes are ready for it
         self.asking = self.frozen = False
         self.finished = False  # a simulation has served its closing episode
         self.held = self.safe = 0  # steps that repeated the last input, or sent the safe command
@@ -70,8 +80,11 @@ class Supervision:
         self._endless = options.robot or options.keep_serving
         self.safe_input = safe_input(task)
         self._tick = Tick(0.0, None)
+        self._past = LastState()
+        self._before: Array | None = None  # the state a step ago, for a fallback that uses `rate`
         self._followed: Array | None = None  # the last input, if the robot should be following it
         self._bad_steps = self._answered = 0
+        self._aborted = False
         self._served: list[tuple[Array, Array]] = []
 
     def start(self) -> None:
@@ -105,8 +118,12 @@ class Supervision:
             self._quarantine.condemn()
             self.halt(STOPPED, reason, failed)
 
-    def retreat(self, reason: str) -> None:
-        """A fault that leaves the state known: the fallback takes over, if there is one."""
+    def retreat(self, reason: str, blamed: bool = False) -> None:
+        """A fault that leaves the state known: the fallback takes over, if there is one.
+
+        If the law that was flying is `blamed`, a trial has failed.
+        """
+        self._aborted = blamed and self.step > 0
         if self.asking and self._task.fallback and self._tick.state is not None:
             self._fall_back(self._tick.state)
         self.halt(PAUSED if self._task.fallback else STOPPED, reason, failed=True)
@@ -139,9 +156,10 @@ class Supervision:
         self.give_up()
         self._bridge(tick.skipped)
         self._tick = self._checked(tick) if self._live else tick
+        self._before = self._past.before(self._tick.state, tick.skipped)
         if self._tick.state is not None and self.phase not in SILENT and not self.reset.placing:
             self.effort.see(self._tick.state)
-        if self.phase == EXPLORE and self.step >= self._task.horizon:
+        if self.phase in EPISODIC and self.step >= self._task.horizon:
             self._enter(RESET, ended_at=tick.time)
             if self._options.dry_run:
                 self.halt(STOPPED, "the dry run has played its episode")
@@ -159,12 +177,14 @@ class Supervision:
         self.frozen = not self._live and self.phase == RESET and self.cleared is None
         if self.frozen or (self.phase == RESET and self._reset(x)):
             return
-        if self.phase in _ASKED and x is not None and self._live and (reason := breach(task, x)):
-            self.retreat(reason)
+        if self.phase in FLYING and x is not None and self._live and (reason := breach(task, x)):
+            self.retreat(reason, blamed=True)
         if self.phase in _ASKED and x is not None:
             self.asking = True
             unseen = self.step - self._answered + 1 if self.phase == EXPLORE else 0
-            history = self.buffer.history(max(task.max_delay_steps, unseen, 1))
+            history = self.buffer.history(
+                max(task.max_delay_steps, unseen) if unseen else history_steps(task)
+            )
             self._port.ask(Request(self.phase, x, self.episode, self.step, history))
             return
         if x is not None:
@@ -204,13 +224,14 @@ class Supervision:
 
     def _checked(self, tick: Tick) -> Tick:
         """The tick, without a reading that the monitor refuses."""
-        exploring = self.phase == EXPLORE
+        exploring = self.phase in EPISODIC
         verdict = self._quarantine.check(tick.time, tick.state, self._followed, exploring)
         if verdict.alarm and not (self._is_let_go or self.reset.placing):
             self.distrust(verdict.alarm)
         return tick if verdict.usable else tick._replace(state=None)
 
     def _begin_anew(self) -> None:
+        self._past, self._before = LastState(), None
         if self._live:
             self._quarantine.close()
             self.monitor.restart()
@@ -223,7 +244,8 @@ class Supervision:
         if self.reset.wants_teleport:
             self.reset.placing, self.reset.braking = True, None
             self.buffer.forget()
-            self._port.teleport(self.episode)
+            number = flight_number(self.episode, self.flights)
+            self._port.teleport(number if self.cleared in FLIGHTS else self.episode)
             return not self._live
         if self.reset.is_done(x):
             if x is not None and self.buffer.settled:
@@ -233,7 +255,7 @@ class Supervision:
         return False
 
     def _fall_back(self, x: Array) -> None:
-        u = self._task.fallback_input(x)
+        u = self._task.fallback_input(x, before=self._before)
         if np.isfinite(u).all():
             self._drive(u, recovering=True)
         else:
@@ -244,7 +266,7 @@ class Supervision:
         self._bad_steps = 0
         self._send(u, recovering=recovering)
         judged = self._followed is not None and self._task.fallback
-        if judged and x is not None and (alarm := self._divergence.update(x, u)):
+        if judged and x is not None and (alarm := self._divergence.update(x, u, self._before)):
             self.distrust(alarm)
 
     def _cope(self, reason: str, urgent: str = "") -> None:
@@ -268,7 +290,7 @@ class Supervision:
         for _ in range(skipped):
             self._tick = self._checked(Tick(self._tick.time + self._task.dt, None))
             if self.phase not in SILENT and (
-                self.phase != EXPLORE or self.step < self._task.horizon
+                self.phase not in EPISODIC or self.step < self._task.horizon
             ):
                 self._note(None, self.buffer.previous, recovering=False)
 
@@ -284,33 +306,40 @@ class Supervision:
 
     def _note(self, time: float | None, u: Array, recovering: bool) -> None:
         self.buffer.apply(time, u)
-        if self.phase == EXPLORE:
-            self.effort.explore(u, recovering)
+        if self.phase in EPISODIC:
+            self.effort.explore(u, recovering or self.phase != EXPLORE)
         elif self.phase == RESET:
             self.effort.reset(u)
         elif self.phase == SERVE and not self._endless:
             x = self._tick.state
             self._served.append((self._served[-1][0] if x is None else x, u))
-        self.step += self.phase in _ASKED
+        self.step += self.phase in FLYING
 
     def _enter(self, phase: str, ended_at: float | None = None) -> None:
         if self.phase == EXPLORE:
             self.buffer.end(ended_at)
             if self.step and not self._options.dry_run:
                 self._port.episode_done(self.episode, self.effort.take())
-                self.episode += 1
-                self.cleared = None
+                self.episode, self.flights, self.cleared = self.episode + 1, 0, None
+        elif self.phase in FLIGHTS:
+            self.buffer.end(ended_at)
+            if self.step:
+                cut: Ending = "aborted" if self._aborted else "interrupted"
+                ending = cut if ended_at is None else "whole"
+                self._port.flight_done(self.flights, self.effort.take(), self.step, ending)
+                self.flights, self.cleared = self.flights + 1, None
+        self._aborted = False
         if phase not in DRIVING:
             self._quarantine.close()
         if phase not in (RESET, PAUSED):
             self.reset.braking = None
-        elif self.phase in _ASKED:
+        elif self.phase in FLYING:
             self.reset.brake()
         self.phase, self.reason, self.failed = phase, "", False
         self.step = self._answered = 0
         self.reset.begin()
-        if phase in _ASKED:
+        if phase in FLYING:
             self.reset.leave()
             self._served = []
-        if phase == EXPLORE:
-            self.buffer.begin(self.episode)
+        if phase in EPISODIC:
+            self.buffer.begin(self.episode if phase == EXPLORE else self.flights, phase != EXPLORE)

@@ -28,12 +28,15 @@ INPUT = Topic("input", _VECTOR, 10)
 TRANSITION = Topic("transition", _VECTOR, 5000)
 EFFORT = Topic("effort", _VECTOR, 10)
 SERVED = TRANSITION._replace(name="served")  # a simulation's closing episode
+TRIAL = TRANSITION._replace(name="trial")  # the flights of a policy's trial
 GOAL = Topic("goal", _VECTOR)
 RECORDED = Topic("recorded", "std_msgs/msg/UInt32")
 MODEL = Topic("model", "std_msgs/msg/String")
 MATRIX = Topic("model/matrix", _MATRIX)
 HESSIAN = Topic("model/hessian", _MATRIX)
 PREDICTED_EXCESS = Topic("model/predicted_excess", "std_msgs/msg/Float64")
+VERDICT = Topic("model/verdict", "std_msgs/msg/String")
+ADAPTED = Topic("model/adapted", "std_msgs/msg/String")  # each one that takes over in service
 STATUS = Topic("status", "diagnostic_msgs/msg/DiagnosticArray", 20)
 MARKERS = Topic("markers", "visualization_msgs/msg/MarkerArray")
 TELEPORT = Topic("teleport", "std_msgs/msg/UInt32")  # to the start of this episode
@@ -43,8 +46,8 @@ TELEPORTED = Topic("teleported", "std_msgs/msg/UInt32")
 # What a bag holds beside the robot's own topics. The controller's status has each goal: a second
 # subscriber there would let `ros2 topic pub --once` finish before the controller is found.
 RECORDED_TOPICS = (
-    *(STATE, INPUT, TRANSITION, EFFORT, SERVED, STATUS),
-    *(MODEL, MATRIX, HESSIAN, PREDICTED_EXCESS),
+    *(STATE, INPUT, TRANSITION, EFFORT, SERVED, TRIAL, STATUS),
+    *(MODEL, MATRIX, HESSIAN, PREDICTED_EXCESS, VERDICT, ADAPTED),
 )
 
 

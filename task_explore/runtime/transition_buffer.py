@@ -19,7 +19,7 @@ class TransitionBuffer:
         self._lost = np.full(len(task.states), np.nan)
         self._applied: deque[Array] = deque(maxlen=max(task.max_delay_steps, task.horizon))
         self._episode: int | None = None
-        self._open = False
+        self._open = self.trial = False  # `trial`: the rows are a flight's, and not exploration's
         self._steps: deque[tuple[float | None, Array | None]] = deque()  # still without a state
         self._unjudged: deque[tuple[float | None, Array, Array | None]] = deque()
         self._rows: list[Transition] = []
@@ -47,8 +47,9 @@ class TransitionBuffer:
         """The robot was teleported or handed over, and no earlier input is still on its way."""
         self._applied.clear()
 
-    def begin(self, episode: int) -> None:
+    def begin(self, episode: int, trial: bool = False) -> None:
         """Start an episode. The inputs that may still act lead it, as rows with no states."""
+        self.trial = trial
         self._episode, self._open, self._before, self._rows, self._sent = episode, True, None, [], 0
         for u in self.history(max(self._task.max_delay_steps, 1)):
             self._add_row(self._lost, u, self._lost, last=False)
@@ -93,7 +94,7 @@ class TransitionBuffer:
         if np.isnan(state[0] + next_state[0]):
             state = next_state = self._lost
         self._rows.append(Transition(self._episode, len(self._rows), last, state, u, next_state))
-        if last:
+        if last and not self.trial:
             columns = list(zip(*self._rows, strict=True))[3:]
             self.unrecorded[self._episode] = Episode(*map(np.array, columns))
 

@@ -23,19 +23,14 @@ class Request(NamedTuple):
     history: Array | None = None  # (steps, n_u), the last inputs applied, oldest first
 
 
-def set_stamp(message: Any, nanoseconds: int) -> None:
-    """Stamp a message that has a header."""
-    message.header.stamp.sec, message.header.stamp.nanosec = divmod(nanoseconds, 10**9)
-
-
 def get_stamp(message: Any) -> int:
     """In nanoseconds."""
     return message.header.stamp.sec * 10**9 + message.header.stamp.nanosec
 
 
 def write_named(message: Any, values: Mapping[str, float], stamp: int = 0) -> Any:
-    """Fill a JointState."""
-    set_stamp(message, stamp)
+    """Fill a JointState. `stamp` is in nanoseconds."""
+    message.header.stamp.sec, message.header.stamp.nanosec = divmod(stamp, 10**9)
     if message.name != list(values):
         message.name = list(values)
     message.position = [float(value) for value in values.values()]
@@ -66,25 +61,16 @@ class RequestCodec:
     def __init__(self, states: Sequence[str], inputs: Sequence[str]) -> None:
         self._states, self._inputs = list(states), list(inputs)
         self._head = [*states, "#episode", "#step"]
-        self._names: dict[int, list[str]] = {}
-
-    def _all_names(self, steps: int) -> list[str]:
-        if steps not in self._names:
-            past = [f"{name}[{-ago}]" for ago in range(steps, 0, -1) for name in self._inputs]
-            self._names[steps] = self._head + past
-        return self._names[steps]
 
     def write(self, message: Any, request: Request, stamp: int) -> Any:
         """Fill a JointState with a whole request."""
         assert request.history is not None
-        set_stamp(message, stamp)
+        counters = request.episode or 0, request.step or 0
+        values = dict(zip(self._head, [*request.state, *counters], strict=True))
+        for ago, u in enumerate(request.history, -len(request.history)):
+            values.update(zip((f"{name}[{ago}]" for name in self._inputs), u, strict=True))
         message.header.frame_id = request.phase
-        names = self._all_names(len(request.history))
-        if len(message.name) != len(names):
-            message.name = names
-        counters = [float(request.episode or 0), float(request.step or 0)]
-        message.position = request.state.tolist() + counters + request.history.ravel().tolist()
-        return message
+        return write_named(message, values, stamp)
 
     def read(self, message: Any) -> Request:
         """What the supervisor wrote, or any JointState that names the states."""

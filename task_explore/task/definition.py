@@ -50,6 +50,7 @@ class TaskDefinition:
         self.rate_limits, self.fallback, self.angles = file.rate_limits, file.fallback, file.angles
         self.trim, self.scale = file.trim, file.scale
         self.delay, self.max_delay = file.delay, file.max_delay
+        self.adapt, self.probing = file.adapt, file.probing
         self.robot, self.log = file.robot, file.log
         self.policy: Any = file.policy  # the user's own law, or once checked the design's name
         self.design = "parametric"  # the controller design's name, once checked

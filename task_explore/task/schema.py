@@ -137,6 +137,8 @@ class TaskFile(Section):
     delay: int | None = Field(None, ge=0, le=MAX_DELAY)
     max_delay: Number = Field(0.3, ge=0)
     memory: Annotated[int, BeforeValidator(_steps)] = Field(MAX_MEMORY, ge=0, le=MAX_MEMORY)
+    adapt: bool = True
+    probing: Number = Field(0.0, ge=0)
     robot: RobotSpec | None = None
     log: LogSpec | None = None
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from task_explore.acceptance import Flight
 from task_explore.control.policy import Policy
 from task_explore.errors import TaskError
 from task_explore.exploration.explorers import Explorer
@@ -16,9 +17,9 @@ from task_explore.plants.make import make_plant
 from task_explore.plants.plant import Plant
 from task_explore.plants.world import World
 from task_explore.records import Array, Episode
-from task_explore.runtime.effort import EffortMeter, input_without_state
-from task_explore.runtime.history import Effort
-from task_explore.task.task import Task
+from task_explore.runtime.effort import EffortMeter, LastState, input_without_state
+from task_explore.runtime.history import Effort, flight_number
+from task_explore.task.task import Goal, Task
 
 
 class Trial:
@@ -47,15 +48,29 @@ class Trial:
 
     def episode(self) -> tuple[Episode, Effort]:
         """Explore for one episode, get ready for the next, and learn."""
+        return self._fly(self.learner.episodes, exploring=True)
+
+    def flight(self) -> tuple[Flight, Effort] | None:
+        """The next episode of the policy's trial, if one is due."""
+        learner, flights = self.learner, self.learner.acceptance.flights
+        if not learner.begin_trial():
+            return None
+        flown = sum(flight.after == learner.episodes for flight in flights)
+        _, effort = self._fly(flight_number(learner.episodes, flown), exploring=False)
+        return flights[-1], effort
+
+    def _fly(self, number: int, exploring: bool) -> tuple[Episode, Effort]:
         task, learner = self.task, self.learner
         if self._stranded:
             raise TaskError(f"{task.origin}: {self._stranded}")
-        x = self._see(self.plant.reset(learner.episodes)) if self._x is None else self._x
+        if self._x is None:
+            self._past = LastState()
+        x = self._see(self.plant.reset(number)) if self._x is None else self._x
         for _ in range(task.horizon):
             if _lost(x):
-                u, recovering = self._effort.bridge(self._sent[-1], self._lost_in_a_row, True)
+                u, recovering = self._effort.bridge(self._sent[-1], self._lost_in_a_row, exploring)
             else:
-                u, recovering = learner.act(x), learner.pilot.recovering
+                u, recovering = learner.act(x), not exploring or learner.pilot.recovering
             self._effort.explore(u, recovering)
             following = self._send(u)
             if _lost(x) or _lost(following):
@@ -90,6 +105,7 @@ class Trial:
     def _see(self, x: Array) -> Array:
         self._lost_in_a_row = (self._lost_in_a_row + 1) * _lost(x)
         self._effort.see(x)
+        self._before = self._past.before(None if _lost(x) else x)
         return x
 
     def _drive_home(self, x: Array) -> Array:
@@ -100,7 +116,7 @@ class Trial:
             if _lost(x):
                 u = input_without_state(task, self._sent[-1], self._lost_in_a_row)
             else:
-                u = task.limit_input(task.fallback_input(x), self._sent[-1])
+                u = task.limit_input(task.fallback_input(x, before=self._before), self._sent[-1])
             if homing and (homing.timed_out or not np.isfinite(u).all()):
                 self._stranded = homing.failure()
                 break
@@ -110,7 +126,7 @@ class Trial:
 
 
 def serve(
-    task: Task, plants: Sequence[Plant], policy: Policy, steps: int | None = None
+    task: Task, plants: Sequence[Plant], policy: Policy, steps: int | None = None, goal: Goal = None
 ) -> list[Episode]:
     """An episode of `policy` on each plant, as the task serves it. The states are true ones.
 
@@ -119,13 +135,16 @@ def serve(
     seen = np.array([plant.reset() for plant in plants])
     states = [[plant.true_state for plant in plants]]
     sent = [np.tile(task.trim_input, (len(plants), 1))]
+    held = np.tile(task.start_state, (len(plants), 1))
     in_a_row = np.zeros((len(plants), 1))
     for step in range(steps or task.horizon):
         lost = np.isnan(seen[:, :1])
         in_a_row = (in_a_row + 1) * lost
+        held = np.where(lost, held, seen)  # a policy with memory takes in every step
         u = policy(
-            np.where(lost, task.start_state, seen),
+            held,
             None if task.serve == "stationary" else step,
+            goal,
             time=step * task.dt,
             history=sent[-1 - policy.dynamics.delay :],
         )
@@ -137,10 +156,11 @@ def serve(
     return [Episode(x[:-1], u, x[1:]) for x, u in zip(paths, inputs, strict=True)]
 
 
-def episode_cost(task: Task, episode: Episode) -> float:
+def episode_cost(task: Task, episode: Episode, goal: Goal = None) -> float:
     """The sum of the step costs of a served episode."""
     times = task.dt * np.arange(len(episode.inputs))
-    return float(task.step_cost(episode.states, episode.inputs, times).sum())
+    before = np.vstack([episode.states[:1], episode.states[:-1]])
+    return float(task.step_cost(episode.states, episode.inputs, times, goal, before).sum())
 
 
 def _lost(x: Array) -> bool:

@@ -55,27 +55,38 @@ def simulate_run(
         learner = trial.learner
         run.replay(learner, show)
         failure: BaseException | None = None
-        status: Status = "finished"
+        status: Status
         with deferred_interrupt() as interrupted:
             try:
-                while not (run.reached(learner) or learner.episodes >= settings.episodes):
-                    if interrupted.is_set():
-                        failure, status = KeyboardInterrupt(), "interrupted"
-                        break
-                    run.add_episode(*trial.episode())
-                    show(run.add_model(learner.model(final=False)))
+                status = _explore(trial, run, settings.episodes, show, interrupted)
+                failure = KeyboardInterrupt() if status == "interrupted" else None
             except TaskExploreError as error:
                 if not run.episodes:
                     raise
                 failure, status = error, "failed"
             if failure is None:
-                status = "target reached" if run.reached(learner) else status
                 _try_policy(trial, learner.model(), run)
             return write_results(run, learner.model(), status), failure
 
 
+def _explore(
+    trial: Trial, run: RunFolder, wanted: int, show: Callable[[Point], None], interrupted: Event
+) -> Status:
+    learner = trial.learner
+    while not (status := run.status(learner.acceptance, wanted)) or learner.acceptance.due:
+        if interrupted.is_set():
+            return "interrupted"
+        if status and (flight := trial.flight()):
+            run.add_flight(*flight)
+        else:
+            run.add_episode(*trial.episode())
+            show(run.add_model(learner.model(final=False)))
+    return status
+
+
 def _try_policy(trial: Trial, model: Model, run: RunFolder) -> None:
-    if model.stabilising:
+    refused = trial.learner.acceptance.failed and model.verdict == "uninformative"
+    if model.stabilising and not refused:
         run.served_cost = math.inf
         with suppress(DataError):  # the world overflowed
             trial.plant.reset(model.episodes)  # the same noise, whether or not it was resumed

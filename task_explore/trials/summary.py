@@ -34,11 +34,13 @@ def summarise(run: RunFolder, model: Model, status: Status) -> dict[str, Any]:
         "episodes_needed": episodes_needed(model, target) if target > 0 else None,
         "exploration_time": len(run.episodes) * task.horizon * task.dt,
         "reset_time": total.reset_time,
+        **run.trial_summary(),
         "budget": len(run.episodes) * task.budget,
         "energy": total.energy,
         "recovery_energy": total.recovery_energy,
         "reset_energy": total.reset_energy,
         "steps_outside_limits": run.steps_outside_since
+        + sum(episode_steps_outside(task, f.episode, effort) for f, effort in run.flights)
         + sum(map(partial(episode_steps_outside, task), run.episodes, run.efforts)),
         "curve": [point._asdict() for point in run.curve.values()],
     }

@@ -20,7 +20,7 @@ from visualization_msgs.msg import MarkerArray
 
 import task_explore as te
 from task_explore.logs.recorded import read_episodes
-from task_explore.nodes.base import LISTEN, PLAIN_EXECUTOR
+from task_explore.nodes.base import LISTEN, PLAIN_EXECUTOR, latched
 from task_explore.runtime.vectors import get_stamp
 
 TASK = Path(__file__).with_name("stand_in.yaml")
@@ -48,6 +48,8 @@ def test_a_robot_that_shares_no_code_is_learned_and_then_follows_a_goal(lab):
     poses = lab.listen(Odometry, "/puck/pose", LISTEN)
     markers = lab.listen(MarkerArray, "/task_explore/markers")
     diagnostics = lab.listen(DiagnosticArray, "/diagnostics")
+    faults = lab.node.create_publisher(String, "/puck/fault", 1)
+    verdicts = lab.listen(String, "/task_explore/model/verdict", latched())
     goal = lab.node.create_publisher(JointState, "/task_explore/goal", 10)
     lab.until(lambda: "silent until started" in str(lab.status.get("supervisor")))
     lab.idle(0.3)
@@ -68,6 +70,10 @@ def test_a_robot_that_shares_no_code_is_learned_and_then_follows_a_goal(lab):
         return np.hypot(*([position.x, position.y] - origin - [0.8, -0.5]))
 
     lab.until(lambda: distance() < 0.05)
+    assert lab.status["estimator"]["trial"] == "passed"
+    faults.publish(String(data="wind"))
+    lab.until(lambda: "'vx' is pushed by" in lab.status["controller"]["alarm"])
+    lab.until(lambda: distance() < 0.03)
     graph.interrupt()
     assert graph.finish() == 130
     lab.until(lambda: is_safe(commands[-1]))
@@ -77,6 +83,8 @@ def test_a_robot_that_shares_no_code_is_learned_and_then_follows_a_goal(lab):
     assert gains == pytest.approx(0.122 * np.eye(2), abs=0.025)
     summary = json.loads((lab.folder / "run/summary.json").read_text())
     assert (summary["episodes"], summary["backend"]) == (3, "robot")
+    assert summary["trial_time"] > 0 and verdicts[-1].data == summary["verdict"]
+    assert "is pushed by" in (lab.folder / "run/report.html").read_text()
     drawn = {m.ns: m for array in markers for m in array.markers if m.points}
     assert set(drawn) == {"limits", "plan", "path"}
     assert drawn["limits"].header.frame_id == "table"

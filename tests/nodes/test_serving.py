@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from task_explore.controller import Controller
 from task_explore.errors import TaskExploreError
 from task_explore.runtime.saved import checked_candidate
-from task_explore.runtime.serving import Candidate, Serving
+from task_explore.runtime.serving import Candidate, Situation
 from task_explore.runtime.vectors import Request
 
 
@@ -15,23 +16,29 @@ def changed(model, **dynamics):
     return replace(model, dynamics=replace(model.dynamics, **dynamics))
 
 
+def good(model):
+    return checked_candidate(model.to_json(), "good", Situation(model.task, True), robot=True)
+
+
+def unchecked(model, alarm):
+    law = model.law()
+    return Candidate("bad", model.task, lambda log, *_: law(log.states[-1]), alarm)
+
+
 class Loop:
-    """A `Serving` round the true puck."""
+    """A `Controller` round the true puck."""
 
-    def __init__(self, model):
-        self.news, self.rng, self.x = [], np.random.default_rng(1), np.zeros(4)
-        self.serving = Serving(model.task, True, self.news.append)
-        self.farthest = 0.0
+    def __init__(self, candidate):
+        self.rng, self.x, self.farthest = np.random.default_rng(1), np.zeros(4), 0.0
+        self.controller = Controller(candidate)
 
-    def offer(self, model, name):
-        self.serving.offer(checked_candidate(model.to_json(), name, self.serving, robot=True))
-
-    def offer_unchecked(self, model, name, alarm):
-        self.serving.offer(Candidate(name, model.law(), alarm, model))
+    @property
+    def news(self):
+        return [event.text for event in self.controller.events if "dropped" in event.text]
 
     def run(self, steps):
         for _ in range(steps):
-            u = self.serving.act(Request("serve", self.x))
+            u = self.controller.answer(Request("serve", self.x))
             if u is None:
                 return False
             velocity = 0.95 * self.x[2:] + 0.12 * u + self.rng.normal(0, 0.004, 2)
@@ -58,8 +65,7 @@ def test_the_check_passes_a_good_policy_and_names_what_is_wrong_with_others(
 
 
 def test_a_good_policy_is_kept_through_noise_and_a_push(puck_model):
-    loop = Loop(puck_model)
-    loop.offer(puck_model, "good")
+    loop = Loop(good(puck_model))
     assert loop.run(1000)
     loop.x = np.array([0, 0, 3.0, -2.0])
     assert loop.run(200)
@@ -67,10 +73,9 @@ def test_a_good_policy_is_kept_through_noise_and_a_push(puck_model):
 
 
 def test_the_last_good_policy_returns_when_a_new_one_misbehaves(puck_model, reversed_model):
-    loop = Loop(puck_model)
-    loop.offer(puck_model, "good")
+    loop = Loop(good(puck_model))
     loop.run(50)
-    loop.offer_unchecked(reversed_model, "bad", puck_model.validate().alarm)
+    loop.controller.offer(unchecked(reversed_model, puck_model.validate().alarm))
     assert loop.run(200)
     assert len(loop.news) == 1
     assert loop.news[0].startswith("dropped the policy of bad")
@@ -82,8 +87,7 @@ def test_the_last_good_policy_returns_when_a_new_one_misbehaves(puck_model, reve
 def test_a_policy_that_misbehaves_with_none_before_it_gives_no_more_inputs(
     puck_model, reversed_model
 ):
-    loop = Loop(reversed_model)
-    loop.offer_unchecked(reversed_model, "bad", puck_model.validate().alarm)
+    loop = Loop(unchecked(reversed_model, puck_model.validate().alarm))
     assert not loop.run(100)
     assert loop.news[0].endswith("no other is left")
 
@@ -91,4 +95,4 @@ def test_a_policy_that_misbehaves_with_none_before_it_gives_no_more_inputs(
 @pytest.mark.parametrize("text", ["", "{}", "[" * 10000, '{"format": "task_explore/model"}'])
 def test_what_is_no_model_is_refused(puck_model, text):
     with pytest.raises(TaskExploreError, match="mine"):
-        checked_candidate(text, "mine", Serving(puck_model.task, True, print), robot=True)
+        checked_candidate(text, "mine", Situation(puck_model.task, True), robot=True)

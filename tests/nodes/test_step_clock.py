@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from sensor_msgs.msg import JointState
 
-from task_explore.runtime.step_clock import LockStep, Source, StepClock
+from task_explore.runtime.state_source import LockStepSource
+from task_explore.runtime.step_clock import Source, StepClock
+from task_explore.task.task import parse_task
 
 DT = 0.02
 
@@ -122,11 +125,17 @@ def test_steps_that_passed_while_the_process_stood_still_are_counted():
 
 
 def test_lock_step_waits_for_every_source_and_takes_nan_as_lost():
-    clock = LockStep(2, DT)
-    assert [clock.completes_round(source) for source in (0, 1)] == [False, True]
-    assert clock.tick(np.array([1.0, 2.0])).state.tolist() == [1, 2]
-    assert [clock.completes_round(source) for source in (1, 0)] == [False, True]
-    assert clock.tick(np.array([1.0, np.nan]))[:2] == (DT, None)
+    task = "states: [p, v], inputs: [u], features: [p, v, u], cost: p**2 + u**2, power: 1"
+    source = LockStepSource(parse_task(f"{{dt: {DT}, horizon: 5, {task}}}"))
+    whole, lost = (JointState(name=["p", "v"], position=[1.0, v]) for v in (2.0, np.nan))
+    source.hear(0, whole, 0.0)
+    assert source.tick(0.0) is None
+    source.hear_unrounded(whole)
+    assert source.tick(0.0).state.tolist() == [1, 2]
+    source.hear_unrounded(lost)
+    assert source.tick(0.0) is None
+    source.hear(0, lost, 0.0)
+    assert source.tick(0.0)[:2] == (DT, None)
 
 
 def test_our_own_clock_going_back_is_one_step_that_says_so():

@@ -158,7 +158,7 @@ class Rig:
         self.learned_steps = set()  # those whose readings are in a transition
         self.goal, self._u, self._request = None, task.trim_input, None
         if model:
-            self.machine.monitor.use(model.dynamics, proven=True)
+            self.machine.monitor.use(model, proven=True)
         self._prepare(model)
 
     def command(self, u, safe):
@@ -237,5 +237,5 @@ class Rig:
         self.learned_steps |= {*steps.tolist(), *(steps + 1).tolist()}
         self.analyst.add(episode)
         if self.machine.phase != "stopped":
-            self.machine.monitor.use(self.analyst.model().dynamics)
+            self.machine.monitor.use(self.analyst.model())
         self._prepare()

@@ -31,10 +31,10 @@ class Divergence:
         self._worst = self._worst_before = 0.0
         self._last_excess = np.inf  # a horizon of steps outside ago
 
-    def update(self, x: Array, u: Array) -> str:
+    def update(self, x: Array, u: Array, before: Array | None = None) -> str:
         """`u` is about to be sent at `x`. Returns why the fallback must give way, if it must."""
         task, n_x = self._task, len(x)
-        wanted = task.fallback_input(x)
+        wanted = task.fallback_input(x, before=before)
         own = task.limit_input(wanted) - task.trim_input
         shortfall = np.abs(own) - np.sign(own) * (u - task.trim_input)
         if not (shortfall <= np.maximum(self._band, np.abs(own)) / 2).all():

@@ -10,11 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from task_explore.model import Model
 from task_explore.models.dynamics import Dynamics, next_state
+from task_explore.models.memory import lift_state
 from task_explore.records import Array, is_number
 from task_explore.runtime.monitor.response import LostEffect, NoResponse
 from task_explore.runtime.monitor.scales import Scales, Step, dead_band
 from task_explore.runtime.monitor.sensors import Contradiction, FrozenReading
+from task_explore.task.schema import MAX_MEMORY
 from task_explore.task.task import Task
 
 GATE_SIGMAS = 8.0
@@ -29,6 +32,7 @@ class Verdict(NamedTuple):
     usable: bool = True
     alarm: str = ""  # why the readings can no longer be trusted
     void: range = range(0)  # how many steps ago each reading came that is not to be learned from
+    sensor: bool = False  # the alarm blames a sensor, and not the robot's response
 
 
 class ReadingMonitor:
@@ -43,6 +47,8 @@ class ReadingMonitor:
         self._angles = np.flatnonzero(np.isin(task.states, task.angles))
         self._nudges = np.diag(dead_band(task))
         self._dynamics: Dynamics | None = None
+        self._lifted = task  # the task of `_dynamics`
+        self.push: Array | float = 0.0  # a known disturbance of the learned states, a step
         self._scales, self._effect = Scales(task), LostEffect(task)
         self._known = self._scales.known
         self._sent: deque[Array | None] = deque([None], maxlen=task.max_delay_steps + 3)
@@ -55,6 +61,7 @@ class ReadingMonitor:
         task, scales = self._task, self._scales
         self._last: Array | None = None  # the last reading believed
         self._estimate = self._refused = task.start_state
+        self._past: deque[Array] = deque(maxlen=MAX_MEMORY)  # the estimates before that one
         self._pace, self.gate = np.zeros(len(task.states)), np.full(len(task.states), np.inf)
         self._gap = self._refusals = 0
         self._frozen = FrozenReading(task, scales, self.holds)
@@ -62,13 +69,15 @@ class ReadingMonitor:
         self._effect.restart()
         self.frozen = ""  # the alarm of a reading that is frozen still
 
-    def use(self, dynamics: Dynamics, proven: bool = False) -> None:
+    def use(self, model: Model, proven: bool = False) -> None:
         """Predict the learned states too. Unless `proven`, the model must first earn its say."""
+        dynamics = model.full.dynamics
         if not dynamics.transitions:
             return
-        self._dynamics = dynamics
-        self._sent = deque(self._sent, max(self._sent.maxlen or 0, dynamics.delay + 1))
-        variance = dynamics.noise.diagonal() + 2 * dynamics.sensor_noise
+        self._lifted, self._dynamics = model.full.task, dynamics
+        needed = dynamics.delay + 1 + model.memory
+        self._sent = deque(self._sent, max(self._sent.maxlen or 0, needed))
+        variance = (dynamics.noise.diagonal() + 2 * dynamics.sensor_noise)[: len(self._known)]
         self._scales.innovation.assume(variance, ~self._known)
         self._effect.use(variance, proven)
 
@@ -88,6 +97,7 @@ class ReadingMonitor:
         delay = self._dynamics.delay if self._dynamics else 0
         acting = self._sent[-1 - delay] if delay < len(self._sent) else None
         changes = self._predict(self._estimate, acting)
+        self._past.append(self._estimate)
         self._estimate, self._gap = self._estimate + changes[0], self._gap + 1
         self._pace = np.maximum(0.8 * self._pace, np.abs(changes[0]))
         if x is None:
@@ -117,7 +127,7 @@ class ReadingMonitor:
         self._last = self._estimate = x
         self._believed, self._gap, self._refusals = self._believed + 1, 0, 0
         alarm = next(filter(None, alarms), "")
-        return Verdict(not alarm, alarm, void or range(self._frozen.void))
+        return Verdict(not alarm, alarm, void or range(self._frozen.void), any(alarms[:2]))
 
     def _note(self, sent: Array | None) -> None:
         before, oldest, second = self._sent[-1], self._sent[0], self._sent[1 % len(self._sent)]
@@ -135,10 +145,25 @@ class ReadingMonitor:
         changes = np.zeros((len(inputs), len(x)))
         if self._dynamics and acting is not None:
             with np.errstate(all="ignore"):
-                changes = next_state(task, self._dynamics.matrix, x, inputs) - x
+                states = self._with_past(x, inputs, self._dynamics.delay)
+                following = next_state(self._lifted, self._dynamics.matrix, states, inputs)
+            changes = following[:, : len(x)] - x
+            changes[:, task.learned_rows] += self.push
         elif task.known_states:
             changes[:, task.known_rows] = task.known_next(x, inputs) - x[task.known_rows]
         return self._wrapped(np.where(is_number(changes), changes, 0.0))
+
+    def _with_past(self, x: Array, inputs: Array, delay: int) -> Array:
+        """The lifted state for each of `_predict`'s inputs, as if that had held for a while."""
+        task = self._lifted
+        if not task.memory:
+            return x
+        sent = [task.trim_input if u is None else u for u in self._sent][:-1]
+        varied = [u + inputs - inputs[0] for u in sent[-task.memory - delay :]]
+        for each in varied:
+            each[1:3] = inputs[1:3]
+        states = [np.broadcast_to(each, (len(inputs), len(x))) for each in (*self._past, x)]
+        return lift_state(task, states[-1 - task.memory :], varied, delay)
 
     def _refuse(self, x: Array, error: Array, acting: Array | None) -> Verdict | None:
         """A reading outside the gate is refused once. After that, only one that is impossible."""
@@ -156,7 +181,7 @@ class ReadingMonitor:
             if not impossible.any() or (not impossible[self._known].any() and self._follows(x)):
                 return None
             if self._refusals + 1 >= LASTING:
-                return Verdict(False, self._jump(x, int(impossible.argmax())))
+                return Verdict(False, self._jump(x, int(impossible.argmax())), sensor=True)
         self._refused, self._refusals = x, self._refusals + 1
         return Verdict(False)
 
