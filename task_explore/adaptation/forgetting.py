@@ -34,6 +34,8 @@ class ChangePoints:
 
     def changed(self, model: Model, episode: Episode) -> Model | None:
         """After a change: the model from before it, as a prior with its changed rows forgotten."""
+        if not model.dynamics.transitions:
+            return None
         number, suspected, self._suspected = model.episodes + 1, self._suspected, None
         model = suspected or model
         task, dynamics = model.full.task, model.full.dynamics
@@ -72,7 +74,7 @@ def _on_known_ground(task: Task, dynamics: Dynamics, episode: Episode) -> tuple[
     scaled, gram = rows.features / sizes, dynamics.gram / np.outer(sizes, sizes)
     leverage = (np.linalg.solve(gram + 1e-9 * np.eye(len(gram)), scaled.T).T * scaled).sum(axis=1)
     near = leverage * dynamics.transitions <= LEVERAGE * len(gram)
-    if not (dynamics.transitions and near.any()):
+    if not near.any():
         return episode, np.nan
     errors = rows.targets[near][:, task.learned_rows] - rows.features[near] @ dynamics.matrix.T
     variance = error_variance(task, dynamics) + (1e-3 * typical_change(task, dynamics)) ** 2
