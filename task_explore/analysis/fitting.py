@@ -10,8 +10,9 @@ from task_explore.analysis.log_doubts import reading_doubts
 from task_explore.analysis.preparation import Prepared
 from task_explore.analysis.response import Response, responses
 from task_explore.analyst import Analyst, assess, estimator_for, with_memory, with_reach
-from task_explore.estimation.checks import Checks, checked_fit, refined_fit
+from task_explore.estimation.checks import Checks, checked, predicts_better, refined_fit
 from task_explore.estimation.data import DataSet
+from task_explore.estimation.estimator import Estimator, Fitted
 from task_explore.estimation.validation import excerpt
 from task_explore.estimation.verdict import Doubt
 from task_explore.judging.doubts import poor_prediction
@@ -69,18 +70,33 @@ def estimate(task: Task, data: Prepared, method: Method, other: Prepared | None)
         for episode in data.episodes:
             analyst.add(episode)
         replayed = analyst.model(final=True)
-    refine, full = False if replayed else method.refine, estimator.full.fitted(final=True)
-    unseen = _as_data(full.data.task, other.episodes, full.dynamics.delay) if other else None
-    dynamics, checks = checked_fit(full, refine, unseen)
-    plain = full._replace(dynamics=dynamics)
-    if full.data.task.memory:
-        plain = estimator.fitted(final=True)
-        plain = plain._replace(dynamics=refined_fit(plain, refine)[0])
+    plain, full = _fits(estimator, False if replayed else method.refine, bool(replayed))
+    dynamics = full.dynamics
+    checks = checked(full, other and _as_data(full.data.task, other.episodes, dynamics.delay))
     episodes = math.ceil(estimator.data.whole().sum() / task.horizon)
     reach = estimator.reach(prior.reach if prior else None)
     return Estimate(
         dynamics, checks, (excerpt(plain.data), plain.dynamics), episodes, reach, replayed
     )
+
+
+def _fits(estimator: Estimator, refine: bool | None, keep: bool) -> tuple[Fitted, Fitted]:
+    """Without memory and with it. Unless told to `keep` it, memory must earn its place.
+
+    One step ahead it always helps, also where it only echoes a term that the features lack.
+    """
+    plain = refined_fit(estimator.fitted(final=True), refine)
+    if estimator.full is estimator:
+        return plain, plain
+    full = estimator.full.fitted(final=True)
+    if not (keep or plain.coloured or estimator.needs_memory):
+        estimator.forget_memory()
+        rival = estimator.fitted(final=True)
+        same = rival.dynamics.delay == plain.dynamics.delay
+        rival = plain if same else refined_fit(rival, refine)
+        if not predicts_better(full, rival):
+            return rival, rival
+    return plain, refined_fit(full, refine)
 
 
 def _as_data(task: Task, episodes: list[Episode], delay: int) -> DataSet:

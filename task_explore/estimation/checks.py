@@ -12,11 +12,13 @@ from task_explore.estimation.estimator import Fitted
 from task_explore.estimation.excitation import Excitation, excitations
 from task_explore.estimation.residuals import Residuals, residual_checks
 from task_explore.estimation.validation import Validation, excerpt, folds, validated
-from task_explore.models.dynamics import Dynamics
+from task_explore.records import Array
 
 # Correlated residuals bias a one-step fit, so refinement need only predict about as well. In a
 # closed loop it has a bias of its own, and must bring the held-out error down.
 BETTER, AS_GOOD = 0.95, 1.05
+CLEARLY_BETTER = 0.8
+_MOST_LIFTED = 300  # entries of A times states: shifting the past along makes refinement slow
 
 
 class Checks(NamedTuple):
@@ -30,31 +32,45 @@ class Checks(NamedTuple):
     refined: bool
 
 
-def checked_fit(
-    fitted: Fitted, refine: bool | None = None, other: DataSet | None = None
-) -> tuple[Dynamics, Checks]:
-    """With `refine` None, the held-out errors decide. `other` data are only predicted."""
-    data = excerpt(fitted.data)
-    dynamics, refined = refined_fit(fitted, refine)
-    return dynamics, Checks(
+def checked(fitted: Fitted, other: DataSet | None = None) -> Checks:
+    """`other` data are only predicted."""
+    data, dynamics = excerpt(fitted.data), fitted.dynamics
+    return Checks(
         data,
         validated(other, dynamics) if other else None,
         residual_checks(data, dynamics),
         excitations(data, dynamics.delay),
         None if data.task.memory else _longer_delay(data, dynamics.delay),
-        refined,
+        fitted.refined,
     )
 
 
-def refined_fit(fitted: Fitted, refine: bool | None) -> tuple[Dynamics, bool]:
-    """The dynamics, and whether they were fitted anew to the error many steps ahead."""
+def predicts_better(fitted: Fitted, rival: Fitted) -> bool:
+    """Whether a model's errors many steps ahead are clearly below those of a simpler `rival`."""
+    errors = []
+    for each in (fitted, rival):
+        data = excerpt(each.data)
+        windows = multistep.Windows(data, data.whole(each.dynamics.delay), smooth=False)
+        errors.append(windows.errors(each.dynamics))
+    return _ratio(*errors) < CLEARLY_BETTER
+
+
+def _ratio(squares: Array, others: Array) -> float:
+    """Of root mean square errors: the geometric mean over the states."""
+    return float(np.exp(np.log(squares / others).mean() / 2))
+
+
+def refined_fit(fitted: Fitted, refine: bool | None) -> Fitted:
+    """Fitted anew to the error many steps ahead. With `refine` None, held-out errors decide."""
     data, dynamics, forced = excerpt(fitted.data), fitted.dynamics, bool(refine)
     if refine is None:
         # Where the estimator's assumptions about the residuals hold, nothing beats it.
         white = all(each.is_noise for each in residual_checks(data, dynamics))
         refine = not (white or fitted.coloured)
+    if data.task.memory and dynamics.matrix.size * len(data.task.states) > _MOST_LIFTED:
+        refine = forced
     if not refine or dynamics.matrix.size > multistep.MOST_UNKNOWNS:
-        return dynamics, False
+        return fitted
     smooth, errors, changes = multistep.rings(data, dynamics), [], []
     for train, test in folds(data):
         fit = fitted.refit(train)
@@ -62,15 +78,16 @@ def refined_fit(fitted: Fitted, refine: bool | None) -> tuple[Dynamics, bool]:
         windows = multistep.Windows(test, test.whole(fit.delay), smooth)
         errors.append([windows.errors(better), windows.errors(fit)])
         changes.append(better.matrix - fit.matrix)
-    ratio = np.exp(np.log(np.divide(*np.sum(errors, axis=0))).mean() / 2)
+    ratio = _ratio(*np.sum(errors, axis=0))
     closed_loop = any(each.closed_loop for each in excitations(data, dynamics.delay))
     if forced or ratio < (BETTER if closed_loop else AS_GOOD):
         dynamics = multistep.refined(data, dynamics, smooth)
-        return multistep.with_sandwich_covariance(data, dynamics, smooth), True
+        dynamics = multistep.with_sandwich_covariance(data, dynamics, smooth)
+        return fitted._replace(dynamics=dynamics, refined=True)
     # Two sound ways to fit disagree by this much, and the data cannot say which is right.
     change = np.median(changes, axis=0)
     doubt = change[:, :, None] * change[:, None, :]
-    return replace(dynamics, covariance=dynamics.covariance + doubt), False
+    return fitted._replace(dynamics=replace(dynamics, covariance=dynamics.covariance + doubt))
 
 
 def _longer_delay(data: DataSet, usual: int) -> int | None:

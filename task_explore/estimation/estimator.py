@@ -34,6 +34,7 @@ class Fitted(NamedTuple):
     dynamics: Dynamics
     refit: Callable[[DataSet], Dynamics]  # the same structure, for other data such as a part
     coloured: bool = False  # whether the fit allows for residuals that are not white
+    refined: bool = False  # whether to the error many steps ahead
 
 
 class Estimator(RunningRegression):

@@ -25,9 +25,9 @@ _SCOUTING, _MOST_ROWS, _ROWS_A_FEATURE = 3, 3000, 4
 
 
 class Memory(NamedTuple):
-    steps: int
+    steps: int  # that tell enough to be worth their parameters
     delay: int
-    matters: bool = True  # whether the past tells enough to be worth its parameters
+    longest: int = 0  # the steps that the data show any effect of
 
 
 class Evidence(NamedTuple):
@@ -106,11 +106,14 @@ def search_memory(data: DataSet, steps: Steps, found: Delay, usual: int) -> Memo
         delay = usual
     scores = np.array([score(length, delay, longest) for length in lengths])
     slack = max(DECISIVE, CLEARLY * factor(delay, longest)[1] / 2) / 2
-    length = min(lengths[np.argmax(scores >= scores.max() - slack)], task.max_memory)
+    length, longest = (
+        min(lengths[np.argmax(scores >= scores.max() - each)], task.max_memory)
+        for each in (slack, DECISIVE / 2)
+    )
 
     count, gain = factor(delay, length)[1], score(length, delay, length) - score(0, plain, length)
     gain -= fit.sensor_gain[task.learned_rows].sum() * count / len(fit.rows.steps)
-    return Memory(length, delay, bool(length and gain > max(DECISIVE, CLEARLY * count / 2)))
+    return Memory(length if gain > max(DECISIVE, CLEARLY * count / 2) else 0, delay, longest)
 
 
 def _runs(data: DataSet, steps: Steps, rows: Steps, delay: int) -> Steps:

@@ -43,6 +43,7 @@ class RunningRegression:
         self._usual = task.delay if task.delay is not None else prior.delay if prior else 0
         self._usual = given.delay if given else self._usual
         self._delays = range(self._usual, self._usual + 1) if given else None
+        self._remembers, self._plain_delay = True, self._usual
         self._memory = max(given.steps if given else 0, task.uses_rates)
         self._noise_expected = prior is not None and bool(prior.sensor_noise.any())
         self._delay = self._usual
@@ -85,6 +86,17 @@ class RunningRegression:
     def restructures(self) -> bool:
         """Whether the last episode is one after which the structure is chosen anew."""
         return self._chosen_after == len(self._episodes)
+
+    @property
+    def needs_memory(self) -> bool:
+        """Whether the task's rates or a prior model fix that there is one."""
+        return bool(self.task.uses_rates or self._given)
+
+    def forget_memory(self) -> None:
+        """From now on, fit as if the task file said `memory: off`."""
+        self._remembers = False
+        self._summed *= self._delay == self._plain_delay
+        self._memory = 0
 
     def _catch_up(self) -> None:
         """Bring the structure and the sums up to date."""
@@ -152,10 +164,14 @@ class RunningRegression:
             # Terms that the affine model lacks would pose as a delay, or as memory.
             data = replace(data, task=self._choice.task)
             found = search_delay(data, steps, self._usual, self._delays)
-        memory, delay = search_memory(data, steps, found, self._usual), found.steps
+        self._plain_delay = delay = found.steps
+        memory = search_memory(data, steps, found, self._usual) if self._remembers else None
         if memory and data.task is self.task:
             start = coloured_loop(fit(memory.delay))
-        needed, delay = memory[:2] if memory and (memory.matters or start) else (0, delay)
+        # Under feedback, even a slight effect that is left out biases the rest.
+        needed = (memory.longest if start else memory.steps) if memory else 0
+        if memory and (needed or start):
+            delay = memory.delay
         if not self._given:
             self._memory = max(needed, self.task.uses_rates)
         if delay != self._delay:

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 import task_explore as te
-from task_explore.estimation.checks import checked_fit
+from task_explore.estimation.checks import checked
 from task_explore.estimation.estimator import Estimator
 from task_explore.records import Episode
 from task_explore.task.task import parse_task
@@ -67,7 +67,7 @@ def test_one_sample_of_320_does_not_move_a_learners_model(glitch):
 
 
 def test_held_out_checks_run_on_an_estimators_own_data_without_the_glitch():
-    _, checks = checked_fit(estimator_of(CART, cart_episodes(0, (4, 17))).fitted())
+    checks = checked(estimator_of(CART, cart_episodes(0, (4, 17))).fitted())
     assert checks.held_out.windows[0] == 318
     assert checks.held_out.model[0, 1] == pytest.approx(0.005, rel=0.15)
 
