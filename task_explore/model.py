@@ -156,7 +156,7 @@ class Model:
         """policy(x, step=None, goal=None) -> u, inside the input limits and the state limits."""
         if self.lifted:
             return RememberingPolicy(self.task, self.dynamics, self.lifted.policy())
-        if np.isinf(self.task.state_bounds).all():
+        if not self.task.has_state_limits:
             return self.law()
         return FilteredPolicy(self.law(), self.reach, self.input_reach)
 

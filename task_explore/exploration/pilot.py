@@ -33,7 +33,6 @@ class Pilot:
         self._explorer = make_explorer(explorer) if isinstance(explorer, str) else explorer
         self.remembers = getattr(self._explorer, "remembers", False)  # must see every model
         self._limited = bool(task.rate_limits) or bool(np.isfinite(task.input_bounds).any())
-        self._fenced = bool(np.isfinite(task.state_bounds).any())
         self._planner: Planner | None = None
         self._filter: EpisodeFilter | None = None
         self._sent: list[Array] = []
@@ -53,7 +52,7 @@ class Pilot:
         self.follow(history)
         pending = pending_inputs(task, self._delay, history)
         self._allowed, self._finished = _ROUNDING * task.budget, False
-        if self._fenced:
+        if self.task.has_state_limits:
             constraints = Constraints(task, model.reach, model.input_reach)
             self._filter = EpisodeFilter(task, model.dynamics, constraints, self._sent, rng)
 
@@ -146,7 +145,9 @@ class Pilot:
     def _scripted(self) -> Array:
         """The script's next input, raised to make up for what the limits have taken from it."""
         script, step = self._script, self.step
-        if not (self._limited or self._fenced) or not (rest := np.square(script[step:]).sum()):
+        if not (self._limited or self.task.has_state_limits) or not (
+            rest := np.square(script[step:]).sum()
+        ):
             return script[step]
         owed = min(np.square(script).sum(), self._allowed) - self._spent()
         return script[step] * math.sqrt(min(max(owed / rest, 1.0), _MOST_MAKE_UP**2))
@@ -202,7 +203,7 @@ class Pilot:
 def limit_notes(model: Model, seed: int = 0) -> list[str]:
     """Why the state limits would hold the next episode back, from a rehearsal on `model`."""
     task, n_x = model.full.task, len(model.task.measured)
-    if not np.isfinite(task.state_bounds).any() or model.episodes < _GENTLE_EPISODES:
+    if not task.has_state_limits or model.episodes < _GENTLE_EPISODES:
         return []
     pilot, x = Pilot(task, seed=seed), task.start_state
     pilot.begin(model)

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import huber
 
 from task_explore.models.dynamics import Dynamics, predict
+from task_explore.models.memory import lagged
 from task_explore.records import Array, Episode, is_number
 from task_explore.task.task import Task
 
@@ -24,34 +26,44 @@ def input_reach(task: Task, dynamics: Dynamics, episodes: Sequence[Episode]) -> 
     the data cannot rule out, by a likelihood-ratio test of the model with its input clipped.
     None without data, or without state limits, where nothing counts on it.
     """
-    if not (episodes and np.isfinite(task.state_bounds).any()):
+    if not (episodes and task.has_state_limits):
         return None
     states, inputs, following = (np.concatenate(part) for part in zip(*episodes, strict=True))
-    acting = _lagged(inputs, dynamics.delay)
+    acting = lagged(inputs, dynamics.delay)
     whole = is_number(np.hstack([states, acting, following])).all(axis=1)
     if not whole.any():
         return None
     x, u, following = states[whole], acting[whole], following[whole]
     variance = dynamics.noise.diagonal() + 2 * dynamics.sensor_noise + 1e-300
-    reach = np.tile(np.median(u, axis=0), (2, 2, 1))
+    reach, point = np.tile(np.median(u, axis=0), (2, 2, 1)), np.hstack([x, u])
+
+    def predicted(points: Array) -> Array:
+        return predict(task, dynamics, *np.split(points, [len(task.states)], axis=-1))
+
     for i, trim in enumerate(task.trim_input):
-        without = predict(task, dynamics, x, np.where(np.arange(u.shape[1]) == i, trim, u))
-        effect = predict(task, dynamics, x, u) - without
-        row = np.argmax(np.square(effect).sum(axis=0) / variance)
-        # Where the effect depends on the state, as a steering angle's does, keep that part.
-        slope = np.nan_to_num(effect[:, row] / (u[:, i] - trim), posinf=0.0, neginf=0.0)
-        lags = range(min(dynamics.delay + _LAGS, len(x) // 4) + 1)
-        pushes = [slope * np.nan_to_num(_lagged(inputs[:, i], lag)[whole] - trim) for lag in lags]
-        response = (following - without)[:, row]
-        sound = np.square(response - effect[:, row]) < _OUTLIER**2 * variance[row]
-        acts = _sign_holds(np.transpose(pushes)[sound], x[sound], response[sound])
+        own = np.isin(np.arange(point.shape[1]), task.input_columns(i))  # with memory, several
+        if task.memory:
+            acts = _has_effect(task, dynamics, own)
+        else:
+            without = predicted(np.where(own, trim, point))
+            effect = predicted(point) - without
+            row = np.argmax(np.square(effect).sum(axis=0) / variance)
+            # Where the effect depends on the state, as a steering angle's does, keep that part.
+            slope = np.nan_to_num(effect[:, row] / (u[:, i] - trim), posinf=0.0, neginf=0.0)
+            lags = range(min(dynamics.delay + _LAGS, len(x) // 4) + 1)
+            pushes = [
+                slope * np.nan_to_num(lagged(inputs[:, i], lag)[whole] - trim) for lag in lags
+            ]
+            response = (following - without)[:, row]
+            sound = np.square(response - effect[:, row]) < _OUTLIER**2 * variance[row]
+            acts = _sign_holds(np.transpose(pushes)[sound], x[sound], response[sound])
         for side, sign in enumerate((-1, 1)):
-            asked = np.maximum(sign * (u[:, i] - reach[0, side, i]), 0.0)
-            rows, levels = np.argsort(asked)[-_EXTREMES:], _LEVELS * asked.max()
-            at, clipped = (np.tile(part[rows], (len(levels), 1, 1)) for part in (x, u))
-            clipped[..., i] -= sign * np.maximum(asked[rows] - levels, 0.0)
-            errors = following[rows] - predict(task, dynamics, at, clipped)
-            misfit = 2 * huber(_OUTLIER, errors / np.sqrt(variance)).sum(axis=(1, 2))
+            asked = np.maximum(sign * (point - reach[0, side, i]), 0.0) * own
+            rows = np.argsort(asked.max(axis=1))[-_EXTREMES:]
+            levels = _LEVELS * asked.max()
+            clipped = point[rows] - sign * np.maximum(asked[rows] - levels[..., None], 0.0)
+            errors = (following[rows] - predicted(clipped)) / np.sqrt(variance)
+            misfit = 2 * huber(_OUTLIER, errors[..., : len(task.measured)]).sum(axis=(1, 2))
             earliest = np.argmax(misfit <= misfit.min() + _CHI_SQUARE) if acts else 0
             reach[:, side, i] += sign * levels[[-1, earliest], 0]
         if acts:
@@ -61,8 +73,15 @@ def input_reach(task: Task, dynamics: Dynamics, episodes: Sequence[Episode]) -> 
     return reach
 
 
-def _lagged(values: Array, lag: int) -> Array:
-    return np.concatenate([np.full((lag, *values.shape[1:]), np.nan), values])[: len(values)]
+def _has_effect(task: Task, dynamics: Dynamics, variables: NDArray[np.bool_]) -> bool:
+    """Wald's test on the features of these variables. With memory, noise does not bias them."""
+    among = task.feature_map.uses[:, variables].any(axis=1)
+    weights, covariance = dynamics.matrix[:, among], dynamics.covariance[:, among][..., among]
+    scale = np.sqrt(covariance.diagonal(axis1=1, axis2=2)) + 1e-300
+    inverse = np.linalg.pinv(covariance / scale[..., None] / scale[:, None], hermitian=True)
+    squares = np.einsum("ij,ijk,ik->i", weights / scale, inverse, weights / scale)
+    needed = significance(dynamics.transitions - len(task.features)) + np.sqrt(among.sum())
+    return bool(squares.max() > needed**2)
 
 
 def _sign_holds(pushes: Array, states: Array, response: Array) -> bool:

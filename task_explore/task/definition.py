@@ -118,6 +118,7 @@ class TaskDefinition:
             np.array([self.limits.get(name, (-math.inf, math.inf)) for name in names]).T.copy()
             for names in (self.states, self.inputs)
         )
+        self.has_state_limits = bool(np.isfinite(self.state_bounds).any())
         searched = math.ceil(min(self.max_delay / self.dt - 1e-9, MAX_DELAY, self.horizon // 2))
         self.max_delay_steps = searched if self.delay is None else self.delay
 
