@@ -13,7 +13,7 @@ from task_explore.task.task import Task
 
 # Of the budget's amplitude. The weaker ones suit delays, rate limits and rough models.
 _EFFORTS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.0003)
-_GAIN_MARGIN = 1.5
+_GAIN_MARGIN, _DELAY_MARGIN = 1.5, 2
 
 
 def backup_gains(
@@ -48,8 +48,10 @@ def backup_gains(
         weights = np.diag(np.where(np.arange(len(sizes)) < n_x, 1.0, share**-2))
         gain = regulator(transition, weights, np.zeros(len(sizes))).gain
         plant, feedback = np.delete(rows, n_x, axis=1), gain[:, :n_x]
-        # This LQR ignores the delay. With it, and with more gain, the loop must not ring up.
-        delayed = _spectral_radius(plant, _GAIN_MARGIN * feedback, dynamics.delay)
+        # This LQR ignores the delay. With more of it, and more gain, the loop must not ring up.
+        delayed = _spectral_radius(
+            plant, _GAIN_MARGIN * feedback, _DELAY_MARGIN * dynamics.delay + 1
+        )
         if delayed <= max(_spectral_radius(plant, feedback, 0), 1) + 1e-4:
             gain *= np.outer(sizes[n_x:], np.append(1 / sizes[:n_x], 1.0))
             gain[:, -1] -= gain[:, :-1] @ home

@@ -33,6 +33,18 @@ def _rehearse_refit(task: Task) -> None:
         estimator.fit()
 
 
+def _undamped(task: Task) -> Task:
+    """The task with each state's weight on itself held at 1.
+
+    Under feedback a few steps cannot tell that weight from the inputs', and would blame the robot
+    for a drift that a backup law of the wrong sign has caused.
+    """
+    held = object.__new__(Task)
+    vars(held).update(vars(task))
+    held.known_matrix = np.where((task.identity != 0) & (not task.memory), 1.0, task.known_matrix)
+    return held
+
+
 class EpisodeFilter:
     """Filters where the model shows that the backup law keeps the limits, and probes elsewhere.
 
@@ -117,7 +129,12 @@ class EpisodeFilter:
         episode = Episode(states[:-1], np.array(sent[-step:]), states[1:])
         given = Memory(0, self._filter.dynamics.delay) if task.memory else None
         estimator = Estimator(
-            task, "least_squares", prior=self._prior, robust=False, plain=True, given=given
+            _undamped(task),
+            "least_squares",
+            prior=self._prior,
+            robust=False,
+            plain=True,
+            given=given,
         )
         try:
             estimator.add(episode)
