@@ -8,8 +8,9 @@ at the real plant. Where the features are right, nothing is chosen.
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from task_explore.estimation.data import DataSet, Rows, Steps
+from task_explore.estimation.data import DataSet, Mask, Rows, Steps, complete
 from task_explore.estimation.linear import column_norms, or_else
 from task_explore.estimation.validation import (
     fold_of,
@@ -19,7 +20,7 @@ from task_explore.estimation.validation import (
     run_lengths,
     whitened,
 )
-from task_explore.models.dynamics import Dynamics, covariance_root, draw
+from task_explore.models.dynamics import Dynamics, covariance_root, draw, predict
 from task_explore.records import Array
 from task_explore.task.task import Task
 
@@ -27,6 +28,9 @@ LAGS = 6
 MOST_TERMS = 12  # for each state
 EVIDENCE = 10.0  # twice the gain in log likelihood that a term needs, beyond the best of chance
 EXACT = 1e-6  # of a state's size: smaller residuals are rounding, whose pattern means nothing
+# Where the task's own features were refuted, what mends them is an approximation, whose posterior
+# is too narrow. Its draws are widened by this factor.
+TEMPERING = 2.0
 DRIFT = 16  # steps, over which the sum of the residuals follows a slow disturbance
 _MOST_MULTIPLIED = 24  # variables, since their products grow with the square
 
@@ -48,7 +52,8 @@ class Terms:
         states = [task.states[row] for row in self.rows]
         names, values = states + task.inputs, np.hstack([rows.states[:, self.rows], rows.inputs])
         self._width = or_else(0.05 * values.std(axis=0))
-        self._low, self._high = np.quantile(values, [0.1, 0.9], axis=0)
+        least, self._low, self._high, most = np.quantile(values, [0, 0.1, 0.9, 1], axis=0)
+        self._seen = least, most
         self._pairs = np.triu_indices(len(names) * (len(names) <= _MOST_MULTIPLIED))
         self._input_lags = [k for k in range(max(delay - 3, 0), delay + lags + 1) if k != delay]
         self.names = ["1", *names]
@@ -69,16 +74,24 @@ class Terms:
         self.names += [f"the direction in which {name} moves" for name in names]
         self.names += [f"{name} at other steps" for name in states] * lags
         self.names += [f"{name} at other steps" for name in task.inputs] * len(self._input_lags)
-        self.names += [f"earlier errors in {name}" for name in states] * (lags + 1)
+        self.shared = len(self.names)
+        self.names += ["its own past"] * len(states) * (lags + 1)
+
+    def open_to(self, row: int) -> Mask:
+        """All but the other states' errors, through which one error model would upset another."""
+        places = np.arange(len(self.names)) - self.shared
+        return (places < 0) | (places % len(self.rows) == self.rows.index(row))
 
     def __call__(self, recent: Recent) -> Array:
         """(..., len(names))."""
         states, sent = recent.states[..., self.rows], recent.sent
         z, before = (np.concatenate([states[k], sent[self.delay + k]], axis=-1) for k in (0, 1))
-        shapes = [z * np.abs(z), z * z * z, np.tanh(z / self._width)]
-        shapes += [np.minimum(z, self._high), np.maximum(z, self._low)]
-        present = [np.ones_like(z[..., :1]), z, z[..., self._pairs[0]] * z[..., self._pairs[1]]]
-        present += [*shapes, np.sin(states[0]), np.cos(states[0])]
+        # Beyond the data a curve is held, since a polynomial would run wild there.
+        held, (first, second) = np.minimum(np.maximum(z, self._seen[0]), self._seen[1]), self._pairs
+        present = [np.ones_like(z[..., :1]), z, held[..., first] * held[..., second]]
+        present += [held * np.abs(held), held * held * held, np.tanh(z / self._width)]
+        present += [np.minimum(z, self._high), np.maximum(z, self._low)]
+        present += [np.sin(held[..., : len(self.rows)]), np.cos(held[..., : len(self.rows)])]
         past = [np.sign(z - before), *states[1:], *sent[self._input_lags]]
         past += [*recent.errors[..., self.rows], recent.drift[..., self.rows]]
         return np.concatenate(present + past, axis=-1)
@@ -103,8 +116,6 @@ class ErrorModel:
         self.terms, recent, kept = _recent(data, rows, errors, delay)
         with np.errstate(all="ignore"):
             table = np.nan_to_num(self.terms(recent), posinf=0.0, neginf=0.0)
-        centre = table.mean(axis=0) * (np.arange(table.shape[1]) > 0)
-        table -= centre  # or a variable far from zero would drown its own changes
         sizes = or_else(column_norms(table), np.inf)
         table /= sizes
         following = data.next_states[rows.steps]
@@ -124,12 +135,13 @@ class ErrorModel:
             root, design, prior = whitened(rows.features, covariance, errors[:, row])
             self.parameters = max(self.parameters, float(np.sum(1 - prior)))
             design, target = design[kept], errors[kept, row]
-            picks = _forward_selection(design, prior, table, target, threshold, least[row])
+            allowed = self.terms.open_to(row)
+            picks = _forward_selection(design, prior, table, allowed, target, threshold, least[row])
             for column, explained in picks.items():
                 share = float(np.sqrt(explained) / or_else(changes[row]))
                 is_present = column < self.terms.present
                 self.findings.append(Finding(row, self.terms.names[column], is_present, share))
-            chosen = sorted({0, *picks}) if picks else []
+            chosen = sorted(picks)
             design, known = np.hstack([design, table[:, chosen]]), np.pad(prior, (0, len(chosen)))
             inverse = np.linalg.inv(design.T @ design + np.diag(known + 1e-9))
             weights = inverse @ (target @ design) * bool(picks)
@@ -138,25 +150,50 @@ class ErrorModel:
             self.innovations[:, row] = left - np.einsum("ij,ij->i", design, moves[fold])
             if picks:
                 # Back from the whitened features and the standardised terms.
-                back = np.zeros((len(weights), len(weights)))
-                back[:n_phi, :n_phi], back[n_phi:, n_phi:] = root, np.diag(1 / sizes[chosen])
-                back[n_phi, n_phi:] -= centre[chosen] / sizes[chosen]
+                back = block_diag(root, np.diag(1 / sizes[chosen]))
                 spread = back @ covariance_root(inverse) * self.innovations[:, row].std()
                 self._fits[row] = chosen, back @ weights, spread
+        if dynamics.sensor_noise.any() and all(
+            min(chosen) >= self.terms.shared and weights[n_phi:].sum() < 0
+            for chosen, weights, _ in self._fits.values()
+        ):  # errors that only undo themselves are the sensor noise that the model already has
+            self.findings, self._fits = [], {}
         self.chosen = sorted({column for chosen, *_ in self._fits.values() for column in chosen})
         self._task, self._dynamics = task, dynamics
+        self._likeliest = np.zeros((len(task.states), n_phi + len(self.chosen)))
+        for row, (chosen, weights, _) in self._fits.items():
+            self._likeliest[row, self._columns(chosen)] = weights
+
+    def _columns(self, chosen: list[int]) -> Steps:
+        n_phi = len(self._task.features)
+        return np.r_[:n_phi, n_phi + np.searchsorted(self.chosen, chosen)]
+
+    def opening_errors(self, data: DataSet) -> Array:
+        """(n_x,): a robust deviation of the first step's error, which no past helps to predict.
+
+        It is larger than an innovation's if a disturbance is already under way at the start.
+        """
+        task, terms, n_x = self._task, self.terms, len(self._task.measured)
+        whole = complete(data.states[:, :n_x]) & complete(data.next_states[:, :n_x])
+        first = np.flatnonzero(whole & ~np.r_[False, whole[:-1]])
+        x, lags = task.at_rest(data.states[first, :n_x]), range(terms.delay + terms.lags + 1)
+        sent = np.array([data.sent(first, lag) for lag in lags])
+        sent = np.where(np.isnan(sent), task.trim_input, sent)
+        past, u = np.array([x] * (terms.lags + 1)), sent[terms.delay]
+        values = terms(Recent(past, sent, 0 * past[1:], 0 * x))[:, self.chosen]
+        expected = np.hstack([task.phi(x, u), values]) @ self._likeliest.T
+        errors = data.next_states[first] - predict(task, self._dynamics, x, u) - expected
+        return np.pad(np.median(np.abs(errors[:, :n_x]), axis=0) / 0.675, (0, x.shape[1] - n_x))
 
     def draw(self, rng: np.random.Generator, pairs: int) -> Array:
         """Weights (1 + 2 pairs, n_x, n_phi + len(chosen)): the likeliest, then opposite draws."""
         task, dynamics, n_phi = self._task, self._dynamics, self._dynamics.matrix.shape[1]
-        mean = np.zeros((len(task.states), n_phi + len(self.chosen)))
-        moves = np.zeros((pairs, *mean.shape))
+        moves = np.zeros((pairs, *self._likeliest.shape))
         moves[:, task.learned_rows, :n_phi] = draw(dynamics, rng, pairs) - dynamics.matrix
-        for row, (chosen, weights, spread) in self._fits.items():
-            columns = np.r_[:n_phi, n_phi + np.searchsorted(self.chosen, chosen)]
-            mean[row, columns] = weights
-            moves[:, row, columns] = rng.standard_normal((pairs, len(weights))) @ spread.T
-        return mean + np.concatenate([0 * moves[:1], moves, -moves])
+        for row, (chosen, _, spread) in self._fits.items():
+            moves[:, row, self._columns(chosen)] = rng.normal(size=(pairs, len(spread))) @ spread.T
+        moves *= TEMPERING if self.findings or task.memory else 1.0
+        return self._likeliest + np.concatenate([0 * moves[:1], moves, -moves])
 
 
 def _recent(data: DataSet, rows: Rows, errors: Array, delay: int) -> tuple[Terms, Recent, Steps]:
@@ -176,9 +213,15 @@ def _recent(data: DataSet, rows: Rows, errors: Array, delay: int) -> tuple[Terms
 
 
 def _forward_selection(
-    base: Array, prior: Array, table: Array, target: Array, threshold: float, least: float
+    base: Array,
+    prior: Array,
+    table: Array,
+    allowed: Mask,
+    target: Array,
+    threshold: float,
+    least: float,
 ) -> dict[int, float]:
-    """The columns of `table` that help beside `base`, and the sum of squares that each explains.
+    """The `allowed` columns of `table` that help beside `base`, and the squares that each explains.
 
     It is a Cholesky factorisation that pivots on the gain.
     """
@@ -189,7 +232,7 @@ def _forward_selection(
     room, freedom = 1 - column_norms(known) ** 2, len(target) - np.sum(1 - prior)
     found: dict[int, float] = {}
     while squares > least and len(found) < min(MOST_TERMS, freedom // 10):
-        gains = np.where(room > 1e-7, scores**2 / np.maximum(room, 1e-7), 0.0)
+        gains = np.where(allowed & (room > 1e-7), scores**2 / np.maximum(room, 1e-7), 0.0)
         best = int(gains.argmax())
         if gains[best] <= squares * -np.expm1(-threshold / (freedom - len(found))):
             break

@@ -6,7 +6,7 @@ a narrow feature is kept however large it is: no other step can contradict it.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,15 @@ class Outlier(NamedTuple):
     state: int  # the worst
 
 
+class Glitch(NamedTuple):
+    """An outlier that a sensor made."""
+
+    first: int
+    last: int
+    state: int
+    errors: tuple[float, ...]  # of each state's reading, at the farthest
+
+
 class _Judgement(NamedTuple):
     unexplained: Mask  # (n,)
     odd: Mask  # (n,): far beyond the noise, though perhaps explained
@@ -49,7 +58,7 @@ def surprises(fit: SampleFit | None, rows: Rows) -> bool:
     return not fit or (fit.misses(rows) ** 2 > SUSPECT**2 * fit.variance).any().item()
 
 
-def glitches(data: DataSet, steps: Steps, context: Steps, delay: int) -> list[Outlier]:
+def glitches(data: DataSet, steps: Steps, context: Steps, delay: int) -> list[Glitch]:
     """The outliers among `steps` that a sensor made, judged with the earlier `context` too.
 
     Their state comes back, or leaps where the data begin or end. Other outliers may be a wall or a
@@ -67,7 +76,12 @@ def glitches(data: DataSet, steps: Steps, context: Steps, delay: int) -> list[Ou
         at_an_end = first == last and (first - 1 not in both or last + 1 not in both)
         return away[-1] < away.max() / 2 or (at_an_end and away[0] > 2 * largest_change[state])
 
-    return [each for each in found if each.first not in context and is_glitch(*each)]
+    def errors(first: int, last: int, state: int) -> tuple[float, ...]:
+        away = data.next_states[first : last + 1] - data.states[first]
+        return tuple(away[np.abs(away[:, state]).argmax()].tolist())
+
+    new = [each for each in found if each.first not in context and is_glitch(*each)]
+    return [Glitch(*each, errors(*each)) for each in new]
 
 
 def _looks_clean(data: DataSet, steps: Steps, delay: int) -> bool:
@@ -108,9 +122,9 @@ def find_outliers(data: DataSet, steps: Steps) -> list[Outlier]:
     return found
 
 
-def covered(outliers: list[Outlier], steps: Steps) -> Mask:
+def covered(outliers: Sequence[Outlier | Glitch], steps: Steps) -> Mask:
     """Which of `steps` belong to an outlier."""
-    return np.isin(steps, [step for first, last, _ in outliers for step in range(first, last + 1)])
+    return np.isin(steps, [at for each in outliers for at in range(each.first, each.last + 1)])
 
 
 def _lags(data: DataSet, steps: Steps, most: int) -> list[int]:

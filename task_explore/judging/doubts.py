@@ -10,7 +10,7 @@ from task_explore.estimation.data import DataSet
 from task_explore.estimation.error_model import ErrorModel, Finding
 from task_explore.estimation.excitation import Excitation
 from task_explore.estimation.linear import column_norms, unexplained
-from task_explore.estimation.outliers import Outlier
+from task_explore.estimation.outliers import ACCIDENTS, Glitch, find_outliers
 from task_explore.estimation.validation import HORIZONS, Validation, run_lengths
 from task_explore.estimation.verdict import Doubt
 from task_explore.task.task import Task
@@ -20,6 +20,8 @@ LEAST_STEPS, STEPS_PER_WEIGHT = 30, 4
 WORSE_THAN_HOLDING = 1.25
 WORSE_THAN_CHANCE = 2.0
 LEAST_WINDOWS = 20
+HEAVY_TAIL = 8.0  # times the median error, which a normal one passes once in ten million
+OVERSPENT = 3.0  # times the budget
 MISSING_SHARE = 0.15  # of a state's change, that a term outside the features may explain
 CONTRADICTION = 0.25  # of a state's change, that its `known` equation may miss systematically
 
@@ -129,22 +131,20 @@ def missing_terms(task: Task, errors: ErrorModel) -> Iterator[Doubt]:
 def cause(task: Task, found: Finding) -> str:
     """What the model lacks, and the remedy."""
     name = task.states[found.row]
-    if name in task.known:
+    if name in task.known and found.is_present:
         remedy = f"correct `known.{name}`, or leave it out"
     elif found.term in task.feature_names:
         remedy = "check `known_entries`, `nominal` and any prior model, which hold its weight"
     elif found.is_present:
         remedy = f"add {found.term} to `features`"
     else:
-        remedy = (
-            "a lag, play, a flexible part or a slow disturbance is not described, so measure it "
-            "as a state"
-        )
+        first = "collect more data" if task.max_memory else "allow `memory`"
+        remedy = f"{first}, or measure the lag, play, flexing or disturbance behind it as a state"
     return f"what the model misses of {name} follows {found.term}: {remedy}"
 
 
-def glitches(task: Task, outliers: Sequence[Outlier]) -> Iterator[Doubt]:
-    """What the estimator left out."""
+def left_out(task: Task, outliers: Sequence[Glitch]) -> Iterator[Doubt]:
+    """What the estimator took for a sensor's glitches."""
     counts = Counter(task.states[each.state] for each in outliers)
     if counts:
         what = ", ".join(f"{count} in {name}" for name, count in counts.items())
@@ -152,4 +152,31 @@ def glitches(task: Task, outliers: Sequence[Outlier]) -> Iterator[Doubt]:
             "informative",
             f"Outliers were left out of the fit ({what}), as glitches of a sensor: if they "
             "recur, check it, since the policy will react to them.",
+        )
+
+
+def frequent_outliers(data: DataSet, errors: ErrorModel) -> Iterator[Doubt]:
+    """Those that the estimator keeps, because there are too many to be accidents."""
+    sizes = np.abs(errors.innovations[:, errors.terms.rows])
+    if (sizes.max(axis=0) <= HEAVY_TAIL * np.median(sizes, axis=0)).all():
+        return
+    steps = np.flatnonzero(data.whole())
+    spikes = [each for each in find_outliers(data, steps) if each.first < each.last]
+    if len(spikes) > max(ACCIDENTS * len(steps) / 2, 2):
+        (row, _), *_ = Counter(each.state for each in spikes).most_common()
+        yield Doubt(
+            "doubtful",
+            f"{len(spikes)} spikes in {len(steps)} steps, most in {data.task.states[row]}, are too "
+            "many to be accidents, so they count as noise: mend or filter that sensor.",
+            "structure",
+        )
+
+
+def overspending(spent: float) -> Iterator[Doubt]:
+    """`spent` is the data's energy over the budget, which binds only exploration's own inputs."""
+    if spent > OVERSPENT:
+        yield Doubt(
+            "informative",
+            f"The recovery controller spent about {spent:.0f} times the exploration budget: check "
+            "that `fallback` holds the robot calmly, and that `trim` is its input at rest.",
         )

@@ -12,125 +12,174 @@ from task_explore.control.policy import Policy
 from task_explore.estimation.error_model import DRIFT, ErrorModel, Recent
 from task_explore.estimation.linear import or_else
 from task_explore.models.dynamics import next_state
-from task_explore.models.rollout import FARTHEST, Trajectory, antithetic_noise, rollout, step_costs
+from task_explore.models.memory import lagged
+from task_explore.models.rollout import (
+    FARTHEST,
+    Law,
+    Trajectory,
+    antithetic_noise,
+    rollout,
+    step_costs,
+)
 from task_explore.records import LARGEST_VALUE, Array
 
 PAIRS = 12  # of opposite plants
 SHARED = 8  # noise sequences, on which the plants are compared
-EPISODES = 128  # on which an error model is compared with the model
+EPISODES = 128  # on which the likeliest plant is compared with the model, if the two differ
 LONG = 4  # horizons, in which a policy that fails must show it
+MODEL, LIKELIEST = -1, 0  # among the plants; the drawn ones follow
 _BLOCKS = 12  # of the innovations, whose scatter is the doubt in their size
+
+
+class Measured(NamedTuple):
+    """All that the data show of the model's error."""
+
+    errors: ErrorModel
+    opening: Array  # (n_x,): the deviation of an episode's first error
+    glitches: Array  # (count, n_measured): the errors of readings that were left out
+    steps: int  # in which those came
+
+
+class Outing(NamedTuple):
+    """Some episodes on the model itself."""
+
+    path: Trajectory
+    sensor_noise: Array
+    goal: Array
 
 
 class Forecast(NamedTuple):
     """Changes of the mean episode cost, as shares of the model's own."""
 
     bias: float  # on the likeliest plant
-    changes: Array  # (2 PAIRS,): on each plausible one
+    changes: Array  # (plants,): on each plausible one
     diverging: float  # the share of them that the policy fails to hold in the long run
-    path: Trajectory  # some episodes on the model itself
+    outing: Outing
+
+
+class _Lanes(NamedTuple):
+    """Episodes that run abreast."""
+
+    plants: Array
+    sequences: Array  # of noise: each odd one is the opposite of the one before
+    steps: int
 
 
 @np.errstate(all="ignore")
-def forecast(law: Policy, errors: ErrorModel, rng: np.random.Generator) -> Forecast:
+def forecast(law: Policy, measured: Measured, rng: np.random.Generator) -> Forecast:
     """For `law` as its task serves it."""
-    task, weights = law.task, errors.draw(rng, PAIRS)
-    count = EPISODES if errors.findings else SHARED
-    plants = np.r_[
-        np.full(count, -1), np.zeros(count, int), np.arange(1, len(weights)).repeat(SHARED)
-    ]
-    sequences = np.r_[:count, :count, np.tile(np.arange(SHARED), 2 * PAIRS)]
-    endless = task.serve == "stationary"
-    path, costs = _episodes(law, errors, weights, plants, sequences, task.horizon, endless, rng)
+    task, errors, weights = law.task, measured.errors, measured.errors.draw(rng, PAIRS)
+    count = EPISODES if errors.findings or task.memory or len(measured.glitches) else SHARED
+    plants = np.repeat(np.arange(MODEL, len(weights)), [count, count, *[SHARED] * 2 * PAIRS])
+    lanes = _Lanes(plants, np.r_[:count, :count, np.tile(range(SHARED), 2 * PAIRS)], task.horizon)
+    outing, costs = _episodes(law, measured, weights, lanes, task.serve == "stationary", rng)
     own, likeliest, drawn = np.split(costs.sum(axis=0), [count, 2 * count])
-    bias = (likeliest.mean() - own.mean()) / or_else(abs(own.mean()))
-    shared = likeliest[:SHARED].mean()
+    scale, shared = or_else(abs(own.mean())), likeliest[:SHARED].mean()
+    bias = (likeliest.mean() - own.mean()) / scale
     spread = (drawn.reshape(-1, SHARED).mean(axis=1) - shared) / or_else(abs(shared))
-    changes = bias + spread * abs(likeliest.mean()) / or_else(abs(own.mean()))
     diverging = 0.0
     if errors.findings:  # on the model alone, the policy's validation has seen to that
         each = np.arange(len(weights))
-        costs = _episodes(law, errors, weights, each, each, LONG * task.horizon, True, rng)[1]
-        diverging = float(diverges(costs).mean())
-    shown = Trajectory(*(part[:, :SHARED] for part in path))
-    return Forecast(float(bias), changes, diverging, shown)
+        lanes = _Lanes(each, each, LONG * task.horizon)
+        diverging = _diverges(_episodes(law, measured, weights, lanes, True, rng)[1]).mean()
+    changes = bias + spread * abs(likeliest.mean()) / scale
+    return Forecast(float(bias), changes, float(diverging), outing)
 
 
-def diverges(costs: Array) -> Array:
-    """For step costs (steps, episodes): whether the last quarter's dwarf the first quarter's."""
-    quarter, lowest = max(len(costs) // LONG, 1), costs.min()
-    early, late = costs[:quarter].max(axis=0) - lowest, costs[-quarter:].mean(axis=0) - lowest
-    return np.asarray((late > 10 * early) | (costs[-1] >= LARGEST_VALUE))
+def served(law: Policy, goal: Array, endless: bool) -> Law:
+    """`law` for a rollout."""
+
+    def act(x: Array, step: int, sent: list[Array]) -> Array:
+        recent, time = sent[-1 - law.dynamics.delay :], step * law.task.dt
+        return law(x, None if endless else step, goal, time=time, history=recent)
+
+    return act
+
+
+def _diverges(costs: Array) -> Array:
+    """For step costs (steps, episodes): whether the last horizon's dwarf the first one's."""
+    first, *_, last = np.split(costs - costs.min(), LONG)
+    early = np.maximum(first.max(axis=0), np.median(first.max(axis=0)))
+    return np.asarray((last.mean(axis=0) > 10 * early) | (costs[-1] >= LARGEST_VALUE))
 
 
 def _episodes(
     law: Policy,
-    errors: ErrorModel,
+    measured: Measured,
     weights: Array,
-    plants: Array,
-    sequences: Array,
-    steps: int,
+    lanes: _Lanes,
     endless: bool,
     rng: np.random.Generator,
-) -> tuple[Trajectory, Array]:
-    """An episode on each of `plants` (-1: the model), and the step costs as measured."""
-    task, dynamics, terms = law.task, law.dynamics, errors.terms
-    noise, sensed = _noise(law, errors, plants, sequences, steps, rng)
-    start = np.tile(task.start_state, (len(plants), 1))
-    weights = weights[plants] * (plants >= 0)[:, None, None]
-    states, misses = [start] * terms.lags, [0 * start] * DRIFT
+) -> tuple[Outing, Array]:
+    """The episodes, and their step costs as the sensors would show them but for glitches."""
+    task, delay, errors = law.task, law.dynamics.delay, measured.errors
+    (noise, sensed), lags = _noise(law, measured, lanes, rng), errors.terms.lags
+    start = np.tile(task.start_state, (len(lanes.plants), 1))
+    weights = weights[lanes.plants] * (lanes.plants != MODEL)[:, None, None]
+    states, misses = [start] * lags, [0 * start] * DRIFT
+    goal = task.goal_values
     inputs: list[list[Array]] = []
 
     def act(x: Array, step: int, sent: list[Array]) -> Array:
         inputs[:] = [sent]  # the rollout's own list, which gains this step's input
-        recent = sent[-1 - dynamics.delay :]
-        return law(x, None if endless else step, time=step * task.dt, history=recent)
+        return served(law, goal, endless)(x, step, sent)
 
     def advance(x: Array, u: Array) -> Array:
         values = task.phi(x, u)
         states.append(x)
         if errors.chosen:
-            sent = inputs[0][: -2 - terms.lags - dynamics.delay : -1]
-            past, missed = states[: -2 - terms.lags : -1], np.array(misses[: -1 - DRIFT : -1])
-            recent = Recent(
-                np.array(past), np.array(sent), missed[: terms.lags], missed.sum(axis=0)
-            )
-            values = np.hstack([values, terms(recent)[:, errors.chosen]])
+            past, missed = np.array(states[: -2 - lags : -1]), np.array(misses[: -1 - DRIFT : -1])
+            sent = np.array(inputs[0][: -2 - lags - delay : -1])
+            terms = errors.terms(Recent(past, sent, missed[:lags], missed.sum(axis=0)))
+            values = np.hstack([values, terms[:, errors.chosen]])
         misses.append(np.einsum("nij,nj->ni", weights, values) + noise[len(misses) - DRIFT])
-        return next_state(task, dynamics.matrix, x, u) + misses[-1]
+        return next_state(task, law.dynamics.matrix, x, u) + misses[-1]
 
-    at_rest = [task.trim_input] * terms.lags
+    at_rest, misread = [task.trim_input] * lags, sensed + _glitches(law, measured, lanes, rng)
     path = rollout(
-        task, advance, start, act, steps, delay=dynamics.delay, history=at_rest, sensor_noise=sensed
+        task, advance, start, act, lanes.steps, delay=delay, history=at_rest, sensor_noise=misread
     )
-    costs = step_costs(task, path._replace(states=path.states + sensed))
+    costs = step_costs(task, path._replace(states=path.states + sensed), goal)
     lost = np.logical_or.accumulate((path.states[:-1] == FARTHEST).any(axis=2))
-    return path, np.where(lost | ~(np.abs(costs) < LARGEST_VALUE), LARGEST_VALUE, costs)
+    outing = Outing(Trajectory(*(part[:, :SHARED] for part in path)), sensed[:, :SHARED], goal)
+    return outing, np.where(lost | ~(np.abs(costs) < LARGEST_VALUE), LARGEST_VALUE, costs)
 
 
 def _noise(
-    law: Policy,
-    errors: ErrorModel,
-    plants: Array,
-    sequences: Array,
-    steps: int,
-    rng: np.random.Generator,
+    law: Policy, measured: Measured, lanes: _Lanes, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """Process and sensor noise, (steps or one more, episodes, n_x), in antithetic pairs.
+    """Process and sensor noise, (steps or one more, episodes, n_x).
 
     The model gets the innovations at the size that it believes. A plant gets them as they were
     measured, sensor noise and all, in a size drawn by a Bayesian bootstrap over their blocks.
     """
-    dynamics, innovations, pairs = law.dynamics, errors.innovations, sequences.max() // 2 + 1
+    (plants, sequences, steps), dynamics, errors = lanes, law.dynamics, measured.errors
+    innovations, pairs = errors.innovations, sequences.max() // 2 + 1
     first = rng.permutation(np.linspace(0, len(innovations), pairs, endpoint=False).astype(int))
     places = first[sequences // 2] + np.arange(steps)[:, None]
     noise = innovations.take(places, axis=0, mode="wrap") * (-1.0) ** sequences[:, None]
     blocks = np.array_split(innovations**2, min(_BLOCKS, len(innovations)))
     squares = np.array([block.mean(axis=0) for block in blocks])
-    measured = or_else(squares.mean(axis=0), np.inf)
-    sizes = rng.dirichlet(np.ones(len(blocks)), plants.max() + 1) @ squares / measured
-    sizes = np.where(plants[:, None] > 0, sizes[plants], 1.0)
-    believed = (plants < 0) | (dynamics.sensor_noise.any() and not errors.findings)
-    sizes[believed] *= dynamics.noise.diagonal() / measured
+    variance = or_else(squares.mean(axis=0), np.inf)
+    sizes = rng.dirichlet(np.ones(len(blocks)), plants.max() + 1) @ squares / variance
+    sizes = np.where(plants[:, None] > LIKELIEST, sizes[plants], 1.0)
+    believed = (plants == MODEL) | (dynamics.sensor_noise.any() and not errors.findings)
+    sizes[believed] *= dynamics.noise.diagonal() / variance
+    noise[0, ~believed] *= np.maximum(measured.opening / np.sqrt(variance), 1.0)
     sensed = antithetic_noise(np.diag(dynamics.sensor_noise), rng, steps + 1, pairs)
     return noise * np.sqrt(sizes), sensed[:, sequences] * believed[:, None]
+
+
+def _glitches(law: Policy, measured: Measured, lanes: _Lanes, rng: np.random.Generator) -> Array:
+    """(steps + 1, episodes, n_x): those of the data at their own rate, remembered like readings."""
+    task, found, (plants, sequences, steps) = law.task, measured.glitches, lanes
+    wrong = np.zeros((sequences.max() + 1, steps + 1, len(task.measured)))
+    if len(found):
+        flat = wrong.reshape(-1, wrong.shape[2])
+        places = np.arange(rng.random(), len(flat) * len(found) / measured.steps)
+        picks = np.resize(np.vstack([found, -found]), (len(places), flat.shape[1]))
+        flat[(places * measured.steps / len(found)).astype(int)] = picks
+    wrong = wrong[sequences].swapaxes(0, 1) * (plants != MODEL)[:, None]
+    signals = np.pad(wrong, ((0, 0), (0, 0), (0, len(task.inputs))))
+    past = [np.nan_to_num(lagged(signals, lag)) for lag in range(1, task.memory + 1)]
+    return np.concatenate([wrong, *past], axis=2)
