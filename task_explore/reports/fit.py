@@ -7,16 +7,17 @@ import numpy as np
 
 from task_explore.analysis.experiment import Experiment, as_csv
 from task_explore.analysis.fitting import Fit
-from task_explore.analysis.summary import error_table, other_remarks, response_text
+from task_explore.analysis.summary import error_table, response_text
 from task_explore.errors import shorten
 from task_explore.estimation.validation import predicted, run_lengths
 from task_explore.files import REPORT, write_atomically
 from task_explore.reports.model import add_model
 from task_explore.reports.page import Page
 from task_explore.reports.plots import COLOURS, GREY
+from task_explore.reports.verdict import add_verdict
+from task_explore.reports.wording import HELD_OUT
 
 EXPERIMENT = "next_experiment"
-_TONES = {"informative": "good", "doubtful": "warning", "uninformative": "bad"}
 _PLOTTED_SIGNALS = 6
 _PLOTTED_STEPS = 1500
 _PLOTTED_AHEAD = 50
@@ -29,20 +30,16 @@ def write_report(
     model, task = result.model, result.model.task
     write_atomically(folder / f"{EXPERIMENT}.csv", as_csv(model, experiment))
     page = Page(f"{task.name}: fitted to logs", shorten(", ".join(summary["logs"]), 400))
+    add_verdict(page, summary)
     page.facts(
         {
-            "Verdict": summary["verdict"],
             "Steps fitted": summary["transitions"],
             "Delay (s)": summary["delay_seconds"],
             "Expected cost": summary["expected_cost"],
             "Predicted excess cost": summary["predicted_excess"],
         }
     )
-    page.section("Verdict")
-    page.note(summary["headline"], _TONES[summary["verdict"]])
-    for doubt in summary["doubts"]:
-        page.note(doubt, "warning")
-    for text in (*map(response_text, summary["responses"]), *other_remarks(summary)):
+    for text in map(response_text, summary["responses"]):
         page.text(text)
     _add_cleaning(page, summary)
     _add_validation(page, result, summary)
@@ -68,11 +65,7 @@ def _add_cleaning(page: Page, summary: dict[str, Any]) -> None:
 
 def _add_validation(page: Page, result: Fit, summary: dict[str, Any]) -> None:
     how = "many steps ahead" if summary["refined"] else "one step ahead"
-    page.section(
-        "Predictions",
-        "Root mean square error of the model / of holding the last value. Each quarter of the logs "
-        f"is predicted by a model fitted to the other three. The fit minimises the error {how}.",
-    )
+    page.section("Predictions", f"{HELD_OUT} The fit minimises the error {how}.")
     page.table(*error_table(summary["validation"]))
     if summary["validation_on_other_logs"]:
         page.text("The same for the final model, on the logs given as --validate:")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from task_explore.analysis.summary import error_table
 from task_explore.errors import shorten
 from task_explore.files import REPORT
 from task_explore.model import Model
@@ -15,6 +16,7 @@ from task_explore.reports.model import add_model
 from task_explore.reports.page import Page, as_text
 from task_explore.reports.plots import COLOURS, GREY, RED
 from task_explore.reports.terminal import say
+from task_explore.reports.verdict import add_verdict
 from task_explore.runtime.history import Point, Status
 from task_explore.runtime.results import save_summary
 from task_explore.runtime.run_folder import RunFolder
@@ -45,7 +47,8 @@ def print_summary(summary: dict[str, Any], folder: Path) -> None:
     say(f"{summary['task']}: {summary['status']} ({how}, seed {summary['seed']})", style="bold")
     figures = wording.figures(summary) | wording.effort(summary)
     say(*(f"  {label:{max(map(len, figures))}}  {text}" for label, text in figures.items()))
-    say(*wording.doubts(summary), style="yellow")
+    say(wording.verdict(summary), style="bold")
+    say(*summary["doubts"], *summary["remarks"], *wording.doubts(summary), style="yellow")
     say(wording.outlook(summary), f"Model, summary and report: {folder / REPORT}")
 
 
@@ -57,6 +60,7 @@ def _page(run: RunFolder, model: Model, summary: dict[str, Any]) -> Page:
         f"{settings.explorer} explorer · {settings.estimator} estimator · seed {settings.seed} · "
         f"{where}",
     )
+    add_verdict(page, summary)
     page.facts(wording.figures(summary))
     for doubt in wording.doubts(summary):
         page.note(doubt, "warning")
@@ -85,6 +89,9 @@ def _page(run: RunFolder, model: Model, summary: dict[str, Any]) -> Page:
             for each in changes
         ]
         page.table(["When", "Seconds served", "What", "New model"], rows)
+    if summary["validation"]:
+        page.section("Predictions", wording.HELD_OUT)
+        page.table(*error_table(summary["validation"]))
     add_model(page, model)
 
     page.section("Files")

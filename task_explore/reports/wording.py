@@ -8,6 +8,10 @@ from task_explore.reports.page import as_text
 Summary = dict[str, Any]
 
 _ROBOT_TIMES = ("exploration_time", "reset_time", "trial_time")
+HELD_OUT = (
+    "Root mean square error of the model / of holding the last value. Each quarter of the data is "
+    "predicted by the model without that quarter."
+)
 
 
 def count(number: int, thing: str) -> str:
@@ -62,9 +66,14 @@ def effort(summary: Summary) -> dict[str, str]:
     return found
 
 
+def verdict(summary: Summary) -> str:
+    """The level, and what it means."""
+    return f"Verdict: {summary['verdict']}. {summary['headline']}"
+
+
 def doubts(summary: Summary) -> list[str]:
-    """What the user must know before trusting the result."""
-    found = list(summary["notes"])
+    """What the run itself gives cause to doubt, beside the model's verdict."""
+    found = []
     served, expected = summary["served_cost"], summary["expected_cost"]
     if _is_known(served) and _is_known(expected) and served > 10 * expected > 0:
         found.append(
@@ -74,8 +83,8 @@ def doubts(summary: Summary) -> list[str]:
     if summary["steps_outside_limits"]:
         found.append(
             f"The measured state was outside `limits` at "
-            f"{count(summary['steps_outside_limits'], 'step')}: before using hardware, check that "
-            "`fallback` holds the robot, and lower `power`."
+            f"{count(summary['steps_outside_limits'], 'step')}: check that `fallback` holds the "
+            "robot, and that the inputs deliver all that their `limits` allow."
         )
     if summary["status"] in ("interrupted", "failed"):
         how = "was interrupted" if summary["status"] == "interrupted" else "failed"

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 import task_explore as te
-from task_explore.estimation.checks import checked
 from task_explore.estimation.estimator import Estimator
+from task_explore.estimation.validation import held_out
 from task_explore.records import Episode
 from task_explore.task.task import parse_task
 
@@ -63,13 +63,15 @@ def test_one_sample_of_320_does_not_move_a_learners_model(glitch):
     assert (np.abs(model.matrix - clean.matrix) < clean.standard_errors).all()
     assert_allclose(model.standard_errors, clean.standard_errors, rtol=0.2)
     assert_allclose(model.reach, clean.reach, atol=0.1)
+    assert "Outliers were left out" in " ".join(model.notes)
     assert 317 <= model.dynamics.transitions < 320
 
 
 def test_held_out_checks_run_on_an_estimators_own_data_without_the_glitch():
-    checks = checked(estimator_of(CART, cart_episodes(0, (4, 17))).fitted())
-    assert checks.held_out.windows[0] == 318
-    assert checks.held_out.model[0, 1] == pytest.approx(0.005, rel=0.15)
+    estimator = estimator_of(CART, cart_episodes(0, (4, 17)))
+    errors = held_out(estimator.data, estimator.fit())
+    assert errors.windows[0] == 318
+    assert errors.model[0, 1] == pytest.approx(0.005, rel=0.15)
 
 
 def test_what_is_left_out_does_not_depend_on_when_a_fit_is_asked_for():

@@ -84,7 +84,7 @@ def test_the_terminal_shows_names_as_text(result, capsys):
 
 
 def test_doubts_name_a_policy_that_fails_in_practice_and_broken_limits(result):
-    summary = result[1] | {"notes": []}
+    summary = result[1]
     assert doubts(summary) == []
     assert "model is wrong" in doubts(summary | {"served_cost": 1e9})[0]
     assert "outside `limits` at 1 step:" in doubts(summary | {"steps_outside_limits": 1})[0]
