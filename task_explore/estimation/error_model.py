@@ -32,6 +32,7 @@ EXACT = 1e-6  # of a state's size: smaller residuals are rounding, whose pattern
 # is too narrow. Its draws are widened by this factor.
 TEMPERING = 2.0
 DRIFT = 16  # steps, over which the sum of the residuals follows a slow disturbance
+OWN_PAST = "its own past"
 _MOST_MULTIPLIED = 24  # variables, since their products grow with the square
 
 
@@ -75,7 +76,7 @@ class Terms:
         self.names += [f"{name} at other steps" for name in states] * lags
         self.names += [f"{name} at other steps" for name in task.inputs] * len(self._input_lags)
         self.shared = len(self.names)
-        self.names += ["its own past"] * len(states) * (lags + 1)
+        self.names += [OWN_PAST] * len(states) * (lags + 1)
 
     def open_to(self, row: int) -> Mask:
         """All but the other states' errors, through which one error model would upset another."""

@@ -7,12 +7,13 @@ import numpy as np
 from scipy.special import fdtri
 
 from task_explore.estimation.data import DataSet
-from task_explore.estimation.error_model import ErrorModel, Finding
+from task_explore.estimation.error_model import OWN_PAST, ErrorModel, Finding
 from task_explore.estimation.excitation import Excitation
 from task_explore.estimation.linear import column_norms, unexplained
 from task_explore.estimation.outliers import ACCIDENTS, Glitch, find_outliers
 from task_explore.estimation.validation import HORIZONS, Validation, run_lengths
 from task_explore.estimation.verdict import Doubt
+from task_explore.models.dynamics import Dynamics
 from task_explore.task.task import Task
 
 LEAST_FREEDOM = 12  # steps beyond the weights, for the noise to be known at all
@@ -120,10 +121,13 @@ def contradicted_equations(data: DataSet, delay: int) -> Iterator[Doubt]:
         )
 
 
-def missing_terms(task: Task, errors: ErrorModel) -> Iterator[Doubt]:
-    """A feature that is plainly missing, even if this policy happens not to need it."""
+def missing_terms(task: Task, dynamics: Dynamics, errors: ErrorModel) -> Iterator[Doubt]:
+    """What is plainly missing, even if this policy's cost happens not to show it."""
     for found in sorted(errors.findings, key=lambda found: -found.share):
-        if found.is_present and found.share > MISSING_SHARE and found.row in task.learned_rows:
+        # Noise, too, can be told from the past: a sensor's, and any that follows itself.
+        noise = dynamics.sensor_noise[found.row] or found.term == OWN_PAST
+        most = MISSING_SHARE if found.is_present else np.inf if noise else 2 * MISSING_SHARE
+        if found.share > most and found.row in task.learned_rows:
             text = cause(task, found)
             yield Doubt("doubtful", f"{text[0].upper()}{text[1:]}.", "structure")
 
@@ -172,11 +176,11 @@ def frequent_outliers(data: DataSet, errors: ErrorModel) -> Iterator[Doubt]:
         )
 
 
-def overspending(spent: float) -> Iterator[Doubt]:
+def overspending(task: Task, spent: float) -> Iterator[Doubt]:
     """`spent` is the data's energy over the budget, which binds only exploration's own inputs."""
-    if spent > OVERSPENT:
+    if spent > OVERSPENT and task.fallback and np.isfinite(task.state_bounds).any():
         yield Doubt(
             "informative",
-            f"The recovery controller spent about {spent:.0f} times the exploration budget: check "
-            "that `fallback` holds the robot calmly, and that `trim` is its input at rest.",
+            f"The fallback spent about {spent:.0f} times the exploration budget: check "
+            "that it holds the robot calmly, and that `trim` is its input at rest.",
         )

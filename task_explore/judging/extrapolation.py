@@ -42,7 +42,7 @@ def extrapolation(
         task,
         partial(_held, task, matrix, edges),
         path.states[0],
-        served(law, outing.goal, task.serve == "stationary"),
+        served(law, outing.goal, task.horizon),
         delay=law.dynamics.delay,
         noise=path.states[1:] - plain,
         sensor_noise=outing.sensor_noise,
@@ -66,6 +66,7 @@ def extrapolation(
         f"The policy takes {(task.states + task.inputs)[at]} to {farthest:.3g}, the data reach "
         f"only from {low[at]:.3g} to {high[at]:.3g}, and its cost depends on what lies beyond: "
         f"{remedy}, or keep it inside with `limits`.",
+        "extrapolation",
     )
 
 

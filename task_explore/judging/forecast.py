@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from task_explore.control.costs import affordable
 from task_explore.control.policy import Policy
 from task_explore.estimation.error_model import DRIFT, ErrorModel, Recent
 from task_explore.estimation.linear import or_else
@@ -22,13 +23,20 @@ from task_explore.models.rollout import (
     step_costs,
 )
 from task_explore.records import LARGEST_VALUE, Array
+from task_explore.task.ranges import draw_starts, typical_goals
 
-PAIRS = 12  # of opposite plants
-SHARED = 8  # noise sequences, on which the plants are compared
-EPISODES = 128  # on which the likeliest plant is compared with the model, if the two differ
 LONG = 4  # horizons, in which a policy that fails must show it
 MODEL, LIKELIEST = -1, 0  # among the plants; the drawn ones follow
 _BLOCKS = 12  # of the innovations, whose scatter is the doubt in their size
+
+
+class _Effort(NamedTuple):
+    pairs: int  # of opposite plants
+    shared: int  # starts and noise sequences, on which the plants are compared
+    episodes: int  # on which the likeliest plant is compared with the model, if the two differ
+
+
+_FULL, _SPARING = _Effort(12, 8, 128), _Effort(4, 4, 24)  # for a policy that is slow to run
 
 
 class Measured(NamedTuple):
@@ -54,7 +62,7 @@ class Forecast(NamedTuple):
     bias: float  # on the likeliest plant
     changes: Array  # (plants,): on each plausible one
     diverging: float  # the share of them that the policy fails to hold in the long run
-    outing: Outing
+    outings: list[Outing]  # one for each goal that was tried
 
 
 class _Lanes(NamedTuple):
@@ -63,31 +71,40 @@ class _Lanes(NamedTuple):
     plants: Array
     sequences: Array  # of noise: each odd one is the opposite of the one before
     steps: int
+    goal: Array
 
 
 @np.errstate(all="ignore")
 def forecast(law: Policy, measured: Measured, rng: np.random.Generator) -> Forecast:
     """For `law` as its task serves it."""
-    task, errors, weights = law.task, measured.errors, measured.errors.draw(rng, PAIRS)
-    count = EPISODES if errors.findings or task.memory or len(measured.glitches) else SHARED
-    plants = np.repeat(np.arange(MODEL, len(weights)), [count, count, *[SHARED] * 2 * PAIRS])
-    lanes = _Lanes(plants, np.r_[:count, :count, np.tile(range(SHARED), 2 * PAIRS)], task.horizon)
-    outing, costs = _episodes(law, measured, weights, lanes, task.serve == "stationary", rng)
-    own, likeliest, drawn = np.split(costs.sum(axis=0), [count, 2 * count])
-    scale, shared = or_else(abs(own.mean())), likeliest[:SHARED].mean()
+    task, errors, goals = law.task, measured.errors, typical_goals(law.task, 2)
+    pairs, shared, count = _FULL if affordable(law, 1024) == 1024 else _SPARING
+    count = count if errors.findings or task.memory or len(measured.glitches) else shared
+    weights, totals, outings = errors.draw(rng, pairs), 0.0, []
+    plants = np.repeat(np.arange(MODEL, len(weights)), [count, count, *[shared] * 2 * pairs])
+    sequences = np.r_[:count, :count, np.tile(range(shared), 2 * pairs)]
+    for goal in goals:
+        lanes = _Lanes(plants, sequences, task.horizon, goal)
+        path, sensed, costs = _episodes(law, measured, weights, lanes, rng)
+        totals += costs.sum(axis=0)
+        shown = Trajectory(*(part[:, :shared] for part in path))
+        outings.append(Outing(shown, sensed[:, :shared], goal))
+    own, likeliest, drawn = np.split(np.asarray(totals), [count, 2 * count])
+    scale, centre = or_else(abs(own.mean())), likeliest[:shared].mean()
     bias = (likeliest.mean() - own.mean()) / scale
-    spread = (drawn.reshape(-1, SHARED).mean(axis=1) - shared) / or_else(abs(shared))
+    spread = (drawn.reshape(-1, shared).mean(axis=1) - centre) / or_else(abs(centre))
     diverging = 0.0
     if errors.findings:  # on the model alone, the policy's validation has seen to that
         each = np.arange(len(weights))
-        lanes = _Lanes(each, each, LONG * task.horizon)
-        diverging = _diverges(_episodes(law, measured, weights, lanes, True, rng)[1]).mean()
+        lanes = _Lanes(each, each, LONG * task.horizon, goals[0])
+        diverging = _diverges(_episodes(law, measured, weights, lanes, rng)[2]).mean()
     changes = bias + spread * abs(likeliest.mean()) / scale
-    return Forecast(float(bias), changes, float(diverging), outing)
+    return Forecast(float(bias), changes, float(diverging), outings)
 
 
-def served(law: Policy, goal: Array, endless: bool) -> Law:
-    """`law` for a rollout."""
+def served(law: Policy, goal: Array, steps: int) -> Law:
+    """`law` for a rollout of so many steps."""
+    endless = law.task.serve == "stationary" or steps > law.task.horizon
 
     def act(x: Array, step: int, sent: list[Array]) -> Array:
         recent, time = sent[-1 - law.dynamics.delay :], step * law.task.dt
@@ -108,21 +125,19 @@ def _episodes(
     measured: Measured,
     weights: Array,
     lanes: _Lanes,
-    endless: bool,
     rng: np.random.Generator,
-) -> tuple[Outing, Array]:
-    """The episodes, and their step costs as the sensors would show them but for glitches."""
+) -> tuple[Trajectory, Array, Array]:
+    """The episodes, their sensor noise, and their step costs as measured, but for glitches."""
     task, delay, errors = law.task, law.dynamics.delay, measured.errors
     (noise, sensed), lags = _noise(law, measured, lanes, rng), errors.terms.lags
-    start = np.tile(task.start_state, (len(lanes.plants), 1))
+    start = draw_starts(task, rng, lanes.sequences.max() + 1)[lanes.sequences]
     weights = weights[lanes.plants] * (lanes.plants != MODEL)[:, None, None]
     states, misses = [start] * lags, [0 * start] * DRIFT
-    goal = task.goal_values
     inputs: list[list[Array]] = []
 
     def act(x: Array, step: int, sent: list[Array]) -> Array:
         inputs[:] = [sent]  # the rollout's own list, which gains this step's input
-        return served(law, goal, endless)(x, step, sent)
+        return served(law, lanes.goal, lanes.steps)(x, step, sent)
 
     def advance(x: Array, u: Array) -> Array:
         values = task.phi(x, u)
@@ -139,10 +154,9 @@ def _episodes(
     path = rollout(
         task, advance, start, act, lanes.steps, delay=delay, history=at_rest, sensor_noise=misread
     )
-    costs = step_costs(task, path._replace(states=path.states + sensed), goal)
+    costs = step_costs(task, path._replace(states=path.states + sensed), lanes.goal)
     lost = np.logical_or.accumulate((path.states[:-1] == FARTHEST).any(axis=2))
-    outing = Outing(Trajectory(*(part[:, :SHARED] for part in path)), sensed[:, :SHARED], goal)
-    return outing, np.where(lost | ~(np.abs(costs) < LARGEST_VALUE), LARGEST_VALUE, costs)
+    return path, sensed, np.where(lost | ~(np.abs(costs) < LARGEST_VALUE), LARGEST_VALUE, costs)
 
 
 def _noise(
@@ -153,7 +167,7 @@ def _noise(
     The model gets the innovations at the size that it believes. A plant gets them as they were
     measured, sensor noise and all, in a size drawn by a Bayesian bootstrap over their blocks.
     """
-    (plants, sequences, steps), dynamics, errors = lanes, law.dynamics, measured.errors
+    (plants, sequences, steps, _), dynamics, errors = lanes, law.dynamics, measured.errors
     innovations, pairs = errors.innovations, sequences.max() // 2 + 1
     first = rng.permutation(np.linspace(0, len(innovations), pairs, endpoint=False).astype(int))
     places = first[sequences // 2] + np.arange(steps)[:, None]
@@ -172,7 +186,7 @@ def _noise(
 
 def _glitches(law: Policy, measured: Measured, lanes: _Lanes, rng: np.random.Generator) -> Array:
     """(steps + 1, episodes, n_x): those of the data at their own rate, remembered like readings."""
-    task, found, (plants, sequences, steps) = law.task, measured.glitches, lanes
+    task, found, (plants, sequences, steps, _) = law.task, measured.glitches, lanes
     wrong = np.zeros((sequences.max() + 1, steps + 1, len(task.measured)))
     if len(found):
         flat = wrong.reshape(-1, wrong.shape[2])

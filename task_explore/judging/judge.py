@@ -62,7 +62,7 @@ def judge(
     remedy = f"{more}, or with more `power`" if 0.7 < spent < 1.3 else more
     remedy = "run the next experiment" if logged else remedy
     found = [*doubts, *_policy_check(model, seed), *raised.left_out(task, outliers)]
-    found += raised.overspending(0.0 if logged else spent)
+    found += () if logged else raised.overspending(task, spent)
     if steps < raised.LEAST_FREEDOM:
         lacking = list(raised.too_few(steps, len(task.features), more))
     else:
@@ -88,8 +88,9 @@ def judge(
             found += _systematic(task, measured, outlook)
             found += _uncertain(model, outlook, remedy, bool(errors.findings))
             flawed = any(each.is_present and each.share > FLAWED for each in errors.findings)
-            found += extrapolation(law, rows, outlook.outing, flawed, remedy)
-        found += raised.missing_terms(task, errors)
+            for outing in outlook.outings:
+                found += extrapolation(law, rows, outing, flawed, remedy)
+        found += raised.missing_terms(task, dynamics, errors)
         found += raised.poor_prediction(task, validation, "held-out steps")
         judgement = judgement.model_copy(update={"validation": validation.table(task)})
     if (prior and prior.verdict != "uninformative") or (task.nominal and not dynamics.transitions):
@@ -109,17 +110,17 @@ def _percent(share: float) -> str:
 
 
 def _costs(model: Model, outlook: Forecast, systematic: bool) -> Judgement:
-    """The mean is a median over opposite pairs, or one plant that diverges would hide the rest."""
+    """The mean is a median over opposite pairs, or one plant that diverges would hide the rest.
+
+    A model that misjudges its own policy's cost may misjudge a better one's by as much (the
+    simulation lemma), so an error of either sign counts as excess.
+    """
     own = np.nan_to_num(model.nominal_cost, nan=LARGEST_VALUE)
-    low, high = np.quantile(outlook.changes, [0.05, 0.95])
-    changes = [
-        np.median(outlook.changes.reshape(2, -1).mean(axis=0)),
-        low,
-        high,
-        max(outlook.bias, 0) * systematic,
-    ]
+    middle = np.median(outlook.changes.reshape(2, -1).mean(axis=0))
+    misjudged = min(abs(outlook.bias), abs(1 + outlook.bias)) * systematic
+    changes = np.array([middle, *np.quantile(outlook.changes, [0.05, 0.95]), misjudged])
     with np.errstate(all="ignore"):
-        costs = np.array([own, own, own, 0.0]) + abs(own) * np.array(changes)
+        costs = np.array([own, own, own, 0.0]) + abs(own) * changes
     mean, low, high, added = np.nan_to_num(costs).clip(-LARGEST_VALUE, LARGEST_VALUE).tolist()
     return Judgement(
         level="informative", expected_cost=mean, cost_range=(low, high), added_excess=added
@@ -164,7 +165,7 @@ def _systematic(task: Task, measured: Measured, outlook: Forecast) -> Iterator[D
 
 def _uncertain(model: Model, outlook: Forecast, remedy: str, guessed: bool) -> Iterator[Doubt]:
     """Whether the weights are known well enough for the policy to be good, and its cost known."""
-    task, dynamics, path = model.task, model.dynamics, outlook.outing.path
+    task, dynamics, path = model.task, model.dynamics, outlook.outings[0].path
     excess = model.sampling_excess / or_else(np.abs(model.nominal_cost))
     spread = (np.quantile(outlook.changes, [0.95, 0.75]) - outlook.bias) / max(1 + outlook.bias, 1)
     levels = _level([excess], EXCESS), _level(spread, SPREAD)

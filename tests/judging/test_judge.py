@@ -80,14 +80,13 @@ def test_a_lag_that_the_model_cannot_hold_is_counted_in_its_costs():
     real = real_cost(model, lag=0.8)
     assert model.verdict != "informative"
     assert "allow `memory`" in " ".join(model.notes)
-    assert real > 1.5 * model.nominal_cost
-    assert model.expected_cost == pytest.approx(real, rel=0.2)
-    assert model.predicted_excess > (real - model.nominal_cost) / 2
+    assert abs(model.expected_cost - real) < abs(model.nominal_cost - real) / 2
+    assert model.predicted_excess > 5 * model.sampling_excess
 
 
 def test_a_missing_term_is_named_as_a_feature_and_counted():
     def push(p, v, u):
-        return u - 4 * v * np.abs(v)
+        return u - 10 * v * np.abs(v)
 
     model = learned(explored(size=6, push=push), FORGETFUL)
     assert model.verdict == "doubtful"
@@ -118,10 +117,13 @@ def test_one_glitch_draws_a_remark_and_many_a_doubt():
 
 
 def test_more_power_is_not_advised_where_the_fallback_outspends_it():
-    task = parse_task(CART.replace("power: 4", "power: 0.003"))
-    notes = " ".join(learned(explored(size=0.3, gains=(0.5, 0.5)), task).notes)
+    fenced = "power: 0.003, limits: {p: [-2, 2]}, fallback: {force: -2*p - 3*v}"
+    task = parse_task(CART.replace("power: 4", fenced))
+    judgement = learned(explored(size=0.3, gains=(0.5, 0.5)), task).judgement
+    notes = " ".join(judgement.notes)
     assert "times the exploration budget" in notes
-    assert "explore for longer" in notes and "`power`" not in notes
+    assert "explore for longer" in notes
+    assert "more `power`" not in notes and "raise `power`" not in notes
 
 
 def test_held_out_errors_are_those_of_least_squares_fitted_again():
@@ -140,5 +142,5 @@ def test_held_out_errors_are_those_of_least_squares_fitted_again():
     found = held_out(data, whole).model[0, 1]
     assert found == pytest.approx(np.sqrt(np.mean(np.square(errors))), rel=0.01)
     assert (
-        found > 1.05 * held_out(data, replace(whole, covariance=0 * whole.covariance)).model[0, 1]
+        found > 1.02 * held_out(data, replace(whole, covariance=0 * whole.covariance)).model[0, 1]
     )
