@@ -36,7 +36,7 @@ def exported(model: Model) -> dict[str, Any]:
         "delay": model.delay,
         "states": model.task.states,
         "inputs": u,
-        "angles": task.angles,
+        "angles": model.task.angles,
         "start": model.task.start_state,
         "trim": task.trim_input,
         "safe_command": task.limit_input(safe_input(task)),
