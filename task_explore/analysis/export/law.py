@@ -65,7 +65,7 @@ def finite(limits: Array) -> Array:
 
 def left_behind(model: Model) -> list[str]:
     """What the package does around a policy and an export does not, a sentence each."""
-    task = model.task
+    task, design = model.task, model.full.task.design
     limited = [
         f"{name} in [{low:g}, {high:g}]"
         for name, (low, high) in task.limits.items()
@@ -78,7 +78,7 @@ def left_behind(model: Model) -> list[str]:
         "The bindings: give states in the task's own units and frame, with any scale and origin "
         "applied" + (f", and with {', '.join(task.angles)} unwrapped." if task.angles else "."),
     ]
-    if task.design not in ("lqr", "parametric"):
+    if design not in ("lqr", "parametric"):
         reason = "needs an optimiser at each step: give the model to one of yours, through CasADi"
-        sentences.insert(0, f"The policy. `{task.design}` {reason}.")
+        sentences.insert(0, f"The policy. `{design}` {reason}.")
     return sentences

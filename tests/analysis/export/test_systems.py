@@ -7,6 +7,7 @@ import pytest
 import task_explore as te
 from benchmarks import _exports as rig
 from task_explore.analysis.export import exported, to_casadi, to_control
+from task_explore.estimation.discovery.factors import KINDS
 from task_explore.estimation.estimator import Estimator
 
 
@@ -58,6 +59,21 @@ def test_casadi_moves_as_the_model_does(seed, tmp_path):
     model = rig.random_model(seed)
     path = rig.closed_loop(model, rig.python_policy(model), seed)
     rig.assert_close(*rig.casadi_states(model, tmp_path, path))
+
+
+def test_automatic_features_go_into_every_form_and_an_mpc_policy_into_none(tmp_path):
+    text = "{dt: 0.1, horizon: 25, power: 1, states: [p], inputs: [f], cost: cos(p) + f**2}"
+    found = {kind.text.format(x="(p - 0.1)", w=2) for kind in KINDS.values()}
+    task = te.Task(text, "no equations").with_features(["p", "f", *sorted(found)])
+    rng = np.random.default_rng(0)
+    model = rig.model_on(task, 0.1 * rng.normal(size=task.identity.shape), delay=1)
+    compiled, reader = rig.Compiled(model, tmp_path), rig.reader(model, tmp_path)
+    for x, u in rng.normal(0, 3, (20, 2, 1)):
+        rig.assert_close([compiled.step(x, u), reader.step(x, u)], [model.predict(x, u)] * 2)
+    rig.assert_close(*rig.casadi_states(model, tmp_path, rng.normal(size=(20, 2))))
+    assert "`mpc` needs an optimiser" in compiled.files["model.h"]
+    assert "`mpc` needs an optimiser" in reader.left_behind[0]
+    assert not hasattr(compiled.library, "model_policy")
 
 
 def test_the_manuals_optimiser_plans_what_the_model_then_does():
