@@ -51,7 +51,7 @@ def to_c(model: Model, name: str = "model") -> dict[str, str]:
         "INPUTS": len(task.inputs),
         "GOALS": len(task.goal),
     }
-    constants = {
+    constants: dict[str, Any] = {
         "state_names": task.states,
         "input_names": task.inputs,
         "goal_names": list(task.goal),
