@@ -13,7 +13,7 @@ from task_explore.estimation.instruments import Instrumented
 from task_explore.estimation.linear import or_else
 from task_explore.estimation.memory import Memory, search_memory
 from task_explore.estimation.noise import SampleFit, SensorNoise, find_sensor_noise
-from task_explore.estimation.outliers import Outlier, covered, glitches, surprises
+from task_explore.estimation.outliers import Glitch, covered, glitches, surprises
 from task_explore.estimation.regression import Information, LeastSquares
 from task_explore.estimation.sandwich import block_scores, widen
 from task_explore.models.dynamics import Dynamics
@@ -49,7 +49,7 @@ class RunningRegression:
         self._delay = self._usual
         self._choice: Choice | None = None  # of automatic features
         self._sensor: SensorNoise | None = None
-        self.outliers: list[Outlier] = []  # the glitches that the last fit left out
+        self.outliers: list[Glitch] = []  # the glitches that the last fit left out
         self._reach: Array = np.zeros((0, len(task.states)))
         self._fit: SampleFit | None = None  # on which the structure was chosen
         self._episodes: list[Steps] = []

@@ -164,7 +164,8 @@ class EpisodeFilter:
         name = task.states[np.argmax(self._at_risk + closeness)]
         if not self._informed:
             return (
-                "the data do not show yet how the inputs act: explore for longer, or raise `power`"
+                "the data do not show yet how the inputs act: explore for longer, and check that "
+                "the commands reach the robot"
             )
         if self.probing:
             return (

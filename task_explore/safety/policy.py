@@ -28,6 +28,9 @@ class FilteredPolicy(Policy):
         super().__init__(law.task, law.dynamics)
         self.law, self._constraints = law, Constraints(law.task, reach, input_reach, _GROWTH)
         self._inputs = self._constraints.trusted_inputs()
+        if input_reach is not None and not (self._constraints.effective.any() or law.task.fallback):
+            # Nothing is known to undo what an input does, and the model cannot say what that is.
+            self._inputs = np.tile(law.task.trim_input, (2, 1))
         self._before: Array | None = None
 
     def __getattr__(self, name: str) -> Any:

@@ -20,10 +20,9 @@ def test_random_plants_stay_inside():
     assert np.median([end.used for end in ends]) > 0.5
 
 
-@pytest.mark.xfail(reason="a fit with no memory is sure and wrong about a lag or an encoder")
-@pytest.mark.parametrize("seed", [1559, 1787, 1837, 1950, 1974, 2131, 2957])
-def test_plants_that_still_breach(seed):
-    end = trial(random_cart(seed), seed)
+@pytest.mark.parametrize("seed", [248, 1559, 1787, 1837, 1950, 1974, 2131, 2957])
+def test_plants_that_mislead_an_early_fit_stay_inside(seed):
+    end = trial(random_cart(seed), seed, "task_driven" if seed % 4 else "random")
     assert max(*end.exploring, end.serving) < 1
 
 
