@@ -16,7 +16,7 @@ ROBOTS = {
     "cart, lagging": Robot(CART, lag=0.3),
     "hoist, lqr": Robot(HOIST, gravity=9.8),
     "hoist, parametric": Robot(HOIST + PD, gravity=9.8),
-    "joint, mpc": Robot(JOINT + PD, gravity=9.8, turns=True),
+    "joint, mpc": Robot(JOINT + "policy: mpc", gravity=9.8, turns=True),
 }
 UNCHANGING = {
     "cart, noisy and late": ROBOTS["cart, noisy and late"],

@@ -10,7 +10,6 @@ from task_explore.task.task import Task
 
 WINDOWS = np.array([8.0, 32.0, 128.0])  # steps, of the charts
 SIGMAS = 6.0  # ten hours at 50 Hz hold some millions of chances for a false alarm
-LEAST_SHIFT = 0.5  # of a step's noise: anything smaller is cancelled with no alarm
 CLIP = 4.0  # of a step's noise, so that it takes four steps to raise an alarm
 ROUGHNESS = 0.07  # of the predicted motion, by which any model may be off
 CALIBRATION = 1000  # steps over which the errors' correlation is measured
@@ -90,7 +89,7 @@ class ChangeDetector:
         bands = np.minimum(np.square(self._charts[:-1] - self._charts[1:]) / _BANDS, 9.0)
         self._bands += (bands - self._bands) / min(self._steps + 100, CALIBRATION)
         spread = np.sqrt(_WHITE * np.maximum(self._bands.max(axis=0), 1.0))
-        scores = np.abs(self._charts) / np.maximum(SIGMAS * spread, LEAST_SHIFT)
+        scores = np.abs(self._charts) / (SIGMAS * spread)
         self._ages = (self._ages + 1) * (scores > 0.5)
         if scores.max() <= 1:
             return None

@@ -6,10 +6,10 @@ import numpy as np
 
 from task_explore.adaptation.change import explain
 from task_explore.adaptation.detection import error_variance, typical_change
-from task_explore.estimation.data import DataSet, Mask
+from task_explore.estimation.data import Mask, complete
 from task_explore.model import Model
 from task_explore.models.dynamics import Dynamics
-from task_explore.models.memory import lift
+from task_explore.models.memory import lagged, lift
 from task_explore.records import Episode
 from task_explore.task.task import Task
 
@@ -68,15 +68,15 @@ def _forgotten(model: Model, rows: Mask) -> Model:
 
 def _on_known_ground(task: Task, dynamics: Dynamics, episode: Episode) -> tuple[Episode, float]:
     """The episode's steps that are like the model's data, and the worst state's error on them."""
-    data = DataSet.of(task, [lift(task, episode, dynamics.delay) if task.memory else episode])
-    rows = data.sample(dynamics.delay)
-    sizes = np.sqrt(dynamics.gram.diagonal()) + 1e-100
-    scaled, gram = rows.features / sizes, dynamics.gram / np.outer(sizes, sizes)
-    leverage = (np.linalg.solve(gram + 1e-9 * np.eye(len(gram)), scaled.T).T * scaled).sum(axis=1)
-    near = leverage * dynamics.transitions <= LEVERAGE * len(gram)
-    if not near.any():
-        return episode, np.nan
-    errors = rows.targets[near][:, task.learned_rows] - rows.features[near] @ dynamics.matrix.T
+    episode = Episode(*(np.asarray(part, dtype=np.float64) for part in episode))
+    states, inputs, following = lift(task, episode, dynamics.delay) if task.memory else episode
     variance = error_variance(task, dynamics) + (1e-3 * typical_change(task, dynamics)) ** 2
-    surprise = (np.square(errors).mean(axis=0) / (variance + 1e-200)).max()
-    return data.only(np.isin(np.arange(len(data.states)), rows.steps[near])).episode, surprise
+    sizes = np.sqrt(dynamics.gram.diagonal()) + 1e-100
+    gram = dynamics.gram / np.outer(sizes, sizes) + 1e-9 * np.eye(len(sizes))
+    with np.errstate(all="ignore"):
+        features = task.phi(states, lagged(inputs, dynamics.delay))
+        errors = following[:, task.learned_rows] - features @ dynamics.matrix.T
+        leverage = (features / sizes @ np.linalg.inv(gram) * features / sizes).sum(axis=1)
+        near = (leverage * dynamics.transitions <= LEVERAGE * len(gram)) & complete(errors)
+        surprise = (np.square(errors[near]).sum(axis=0) / near.sum() / (variance + 1e-200)).max()
+    return Episode(states, inputs, np.where(near[:, None], following, np.nan)), surprise

@@ -87,12 +87,15 @@ class CompensatedPolicy:
         before, x = log.states[-2 - ago], log.states[-1 - ago]
         if log.count - ago - 2 < self.lead or before.tobytes() == x.tobytes():
             return None  # a state that comes again says nothing
-        acting = np.array([log.inputs(1, ago + delay)[0], task.trim_input])
+        acting, state = log.inputs(1, ago + delay)[0], log.state(task, delay, ago + 1)
+        inputs = np.array([acting, acting, task.trim_input])
+        if task.memory:  # the motion that the past carries over says nothing of the model's error
+            state = np.vstack([state, task.at_rest(np.array([before, before]), inputs[1:])])
         with np.errstate(all="ignore"):
-            features = task.phi(log.state(task, delay, ago + 1), acting)
-            expected, idle = features @ self._dynamics.matrix.T
+            features = task.phi(state, inputs)
+            expected, steady, idle = features @ self._dynamics.matrix.T
         error = x[rows] - expected
-        if not is_number(error + idle).all():
+        if not is_number(error + steady + idle).all():
             return None
         # Hampel's filter: a glitch or a knock spoils one error, and a change all that follow.
         (a, b), noise = self._errors, self.detector.noise
@@ -100,7 +103,7 @@ class CompensatedPolicy:
         self._errors = [b, error]
         error = np.where(np.abs(error - median) > _GLITCH * noise, median, error)
         error = error - self.observer.disturbance
-        shift = self.detector.update(error, expected - before[rows], expected - idle, features[0])
+        shift = self.detector.update(error, steady - before[rows], steady - idle, features[0])
         if self.cancelling:
             if shift:
                 self.observer.quicken(shift.window)
