@@ -1,6 +1,6 @@
 """The features that suit a data set, and the posterior over their coefficients."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -26,7 +26,7 @@ class Choice:
     """A task with the chosen features, and the prior that goes with them.
 
     The columns `phi @ scaling` explain each learned state's departure from `centre @ phi`, in
-    units of `sizes`.
+    units of `sizes`. Their coefficients are the *weights*.
     """
 
     task: Task
@@ -36,36 +36,76 @@ class Choice:
     fits: list[Fit]  # of the search, one for each learned state. Their priors stay.
     nonlinear: bool  # whether the data show any of the added terms; the rest stand for doubt
 
+    def matrix(self, weights: Array) -> Array:
+        return self.centre + self.sizes[:, None] * weights @ self.scaling.T
+
     def fit(self, data: DataSet, delay: int) -> Dynamics:
         """The posterior for these data, or any others with the same states and inputs."""
-        task, learned = self.task, self.task.learned_rows
-        data = DataSet(task, *data.episode)
+        data = replace(data, task=self.task)
         rows = data.sample(delay, MOST_FITTED)
         columns, count = rows.features @ self.scaling, len(rows.steps)
-        targets = (_departures(task, rows, self.centre) / self.sizes).T
+        targets = (_departures(self.task, rows, self.centre) / self.sizes).T
         fits = [robust_fit(columns, *each) for each in zip(targets, self.fits, strict=True)]
-        means = self.sizes[:, None] * np.array([fit.mean for fit in fits]) @ self.scaling.T
-        roots = self.sizes[:, None, None] * self.scaling @ np.array([fit.root for fit in fits])
+        means, roots = np.array([fit.mean for fit in fits]), np.array([fit.root for fit in fits])
+        dynamics = self.dynamics(data, delay, means, roots)
 
-        # Every row counts in full towards the noise, however little it did towards the fit.
-        misses = rows.targets.copy()
-        misses[:, learned] = _departures(task, rows, self.centre + means)
-        least = (ROUNDING * or_else(np.abs(rows.states).max(axis=0, initial=0.0))) ** 2
-        least[learned] += self.sizes**2 * [fit.noise * (1 + fit.determined.sum()) for fit in fits]
-        noise = (misses.T @ misses + np.diag(least)) / (count + 1)
-
+        # The residuals fall short of the noise by what the fit has taken out of them.
+        taken = np.zeros(len(self.task.states))
+        taken[self.task.learned_rows] = [fit.noise * (1 + fit.determined.sum()) for fit in fits]
+        taken[self.task.learned_rows] *= self.sizes**2 / (count + 1)
         # The prior counts as the data that would leave the least informed row so uncertain.
         widest = np.max([fit.variances / fit.noise for fit in fits], axis=0)
         believed = np.linalg.inv(self.scaling) / np.sqrt(widest + 1e-6 / (count + 1))[:, None]
+        return replace(
+            dynamics,
+            noise=dynamics.noise + np.diag(taken),
+            gram=dynamics.gram + believed.T @ believed,
+        )
+
+    def dynamics(self, data: DataSet, delay: int, weights: Array, roots: Array) -> Dynamics:
+        """The model with these weights, and these roots of each row's covariance."""
+        task, rows, matrix = self.task, data.sample(delay, MOST_FITTED), self.matrix(weights)
+        misses, count = rows.targets.copy(), len(rows.steps)
+        misses[:, task.learned_rows] = _departures(task, rows, matrix)
+        rounding = ROUNDING * or_else(np.abs(rows.states).max(axis=0, initial=0.0))
+        roots = self.sizes[:, None, None] * self.scaling @ roots
         return Dynamics(
-            matrix=self.centre + means,
+            matrix=matrix,
             covariance=roots @ roots.swapaxes(1, 2),
-            noise=noise,
-            gram=rows.features.T @ rows.features + believed.T @ believed,
+            noise=misses.T @ misses / (count + 1) + np.diag(rounding**2),
+            gram=rows.features.T @ rows.features,
             delay=delay,
             transitions=count if count < MOST_FITTED else int(data.whole(delay).sum()),
             sensor_noise=np.zeros(len(task.states)),
-            excited=columns.any(axis=0),
+            excited=(rows.features @ self.scaling).any(axis=0),
+        )
+
+
+class Problem:
+    """The regressions to solve: what the task's own knowledge leaves of each learned state."""
+
+    def __init__(self, task: Task, rows: Rows) -> None:
+        self.centre = priors.centre(task)
+        targets = _departures(task, rows, self.centre)
+        least = ROUNDING * np.abs(rows.states[:, task.learned_rows]).max(axis=0)
+        sizes = np.maximum(np.sqrt(np.mean(targets**2, axis=0)), least / np.sqrt(LEAST_NOISE))
+        self.sizes = or_else(sizes)
+        self.targets = (targets / self.sizes).T  # (n_learned, rows)
+        # Known entries are held, and so is an angle itself: the model must repeat with each turn.
+        self.free = np.isnan(task.known_matrix).astype(np.float64)
+        for place in task.feature_map.places(formulas_of(task, task.angles)):
+            if place is not None:
+                self.free[:, place] = 0.0
+
+    def choice(self, library: Library, terms: list[Term], fits: list[Fit], shown: bool) -> Choice:
+        task = library.task
+        return Choice(
+            task.with_features(task.features + [library.text(term) for term in terms]),
+            np.pad(self.centre, ((0, 0), (0, len(terms)))),
+            block_diag(library.centring, np.diag(1 / library.sizes(terms))),
+            self.sizes,
+            fits,
+            shown,
         )
 
 
@@ -77,15 +117,11 @@ def choose(data: DataSet, delay: int) -> Choice | None:
     task, rows = data.task, data.sample(delay, MOST_ROWS)
     if len(rows.steps) < LEAST_ROWS:
         return None
-    centre = priors.centre(task)
-    targets = _departures(task, rows, centre)
-    least = ROUNDING * np.abs(rows.states[:, task.learned_rows]).max(axis=0) / np.sqrt(LEAST_NOISE)
-    sizes = or_else(np.maximum(np.sqrt(np.mean(targets**2, axis=0)), least))
-    library, regressions = _search(task, rows, (targets / sizes).T)
+    problem = Problem(task, rows)
+    library, regressions = _search(task, rows, problem)
     worth: dict[Term, float] = {}
     for regression in regressions:
         worth |= {term: max(own, worth.get(term, 0.0)) for term, own in regression.worth.items()}
-    nonlinear = any(regression.found for regression in regressions)
 
     ranked = sorted((term for term in worth if worth[term] > 1), key=lambda term: -worth[term])
     room = min(24 + 6 * len(regressions), 96, MAX_FEATURES - len(task.features))
@@ -94,43 +130,28 @@ def choose(data: DataSet, delay: int) -> Choice | None:
         return None
     for regression in regressions:
         regression.use(terms)
-    return Choice(
-        task.with_features(task.features + [library.text(term) for term in terms]),
-        np.pad(centre, ((0, 0), (0, len(terms)))),
-        block_diag(library.centring, np.diag(1 / library.sizes(terms))),
-        sizes,
-        [regression.fit for regression in regressions],
-        nonlinear,
-    )
+    shown = any(regression.found for regression in regressions)
+    return problem.choice(library, terms, [regression.fit for regression in regressions], shown)
 
 
-def _search(task: Task, rows: Rows, targets: Array) -> tuple[Library, list[Regression]]:
+def _search(task: Task, rows: Rows, problem: Problem) -> tuple[Library, list[Regression]]:
     """The library that suits the least linear of the targets, and each target's terms in it."""
-    libraries, free = [Library(task, rows)], _free(task)
+    libraries, targets, free = [Library(task, rows)], problem.targets, problem.free
     if task.angles and (midway := Library(task, rows, True)).signals != libraries[0].signals:
         libraries.append(midway)
     first, *others = np.argsort(-unexplained(targets.T, rows.features).var(axis=0), kind="stable")
-    trials = [Regression(library, targets[first], free[first]) for library in libraries]
+    trials = [Regression(library, targets[first], free[first]).search() for library in libraries]
     best = int(trials[-1].evidence > trials[0].evidence + _MIDWAY_COST)
     done = {first: trials[best]}
     for row in others:
         hints = [term for each in done.values() for term in each.found]
-        done[row] = Regression(libraries[best], targets[row], free[row], hints)
+        done[row] = Regression(libraries[best], targets[row], free[row]).search(hints)
     return libraries[best], [done[row] for row in range(len(targets))]
 
 
 def _departures(task: Task, rows: Rows, centre: Array) -> Array:
     """(rows, n_learned): what `centre` leaves of the next states."""
     return rows.targets[:, task.learned_rows] - rows.features @ centre.T
-
-
-def _free(task: Task) -> Array:
-    """0 at known entries, and at an angle itself: the model must repeat with each turn."""
-    free = np.isnan(task.known_matrix).astype(np.float64)
-    for place in task.feature_map.places(formulas_of(task, task.angles)):
-        if place is not None:
-            free[:, place] = 0.0
-    return free
 
 
 def _independent(library: Library, terms: list[Term]) -> list[Term]:

@@ -135,7 +135,13 @@ def boost_cost(boosts: Array) -> Array:
 
 
 def best_prior(
-    sums: Sums, attributes: Array, free: Array, means: Array, deviations: Array, start: Prior
+    sums: Sums,
+    attributes: Array,
+    free: Array,
+    means: Array,
+    deviations: Array,
+    start: Prior,
+    known_noise: bool = False,
 ) -> tuple[Prior, Fit, float]:
     """By L-BFGS. `means` and `deviations` are the weights' own; `free` is 0 at fixed terms.
 
@@ -166,6 +172,8 @@ def best_prior(
     bounds = [(-np.inf, np.inf)] * (len(z) - 1) + [
         (np.log(LEAST_NOISE) / noise_unit, 3 / noise_unit)
     ]
+    if known_noise:
+        bounds[-1] = z[-1], z[-1]
     options = {"maxiter": 30, "ftol": 0.0, "gtol": 0.1}
     found = minimize(loss, z, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     best = prior(found.x)

@@ -21,6 +21,7 @@ KINDS = {
     "drag": Kind("{x}*abs({x})", lambda x, w: x * np.abs(x), 1.0),
     "magnitude": Kind("abs({x})", lambda x, w: np.abs(x), 3.0),
     "root": Kind("sqrt(max({x}, {w}))", lambda x, w: np.sqrt(np.maximum(x, w)), 3.0),
+    "bounded": Kind("clip({x}, -{w}, {w})", lambda x, w: np.clip(x, -w, w), 0.0),
     "friction": Kind("tanh({x}/{w})", lambda x, w: np.tanh(x / w), 2.0),
     "saturation": Kind("clip({x}, -{w}, {w})", lambda x, w: np.clip(x, -w, w), 4.0),
     "above": Kind("max({x}, 0)", lambda x, w: np.maximum(x, 0.0), 5.0),
@@ -44,6 +45,10 @@ class Signal(NamedTuple):
     scale: float  # the root mean square about the centre
     low: float
     high: float
+
+    def across(self, count: int) -> Array:
+        """Places that are spread over its range."""
+        return self.low + (self.high - self.low) * np.linspace(0.1, 0.9, count)
 
     def rounded(self, place: float) -> float:
         """To a thousandth of the scale or so."""
@@ -110,6 +115,12 @@ def series(signal: Signal, highest: int) -> list[Factor]:
     kinds, most = (SERIES[1:], HIGHEST_HARMONIC) if signal.is_angle else (SERIES[:1], HIGHEST_POWER)
     orders = range(1, min(highest, most) + 1)
     return [Factor(signal, kind, signal.centre, order) for order in orders for kind in kinds]
+
+
+def bounded(signal: Signal) -> Factor:
+    """The signal itself as far as the data go, and level beyond."""
+    reach = max(signal.high - signal.centre, signal.centre - signal.low)
+    return Factor(signal, "bounded", signal.centre, significant(reach))
 
 
 def shapes(signal: Signal) -> list[Factor]:

@@ -154,8 +154,9 @@ class Library:
         """
         worst, local = np.argsort(-np.abs(residual), kind="stable")[:2], []
         for signal, values in self._values.items():
-            spread = signal.low + (signal.high - signal.low) * np.linspace(0.1, 0.9, 6)
-            local += self.numbers(factors.local_shapes(signal, np.r_[spread, values[worst]]))
+            local += self.numbers(
+                factors.local_shapes(signal, np.r_[signal.across(6), values[worst]])
+            )
         found = [(number,) for number in self.series + self.shapes + local]
         found += [self.times((first,), second) for first, second in combinations(self._first, 2)]
         for rank, parent in enumerate(parents):
@@ -165,6 +166,23 @@ class Library:
             found += [self.times(parent, number) for number in others]
             found += combinations(parent, max(len(parent) - 1, 1))
         return [term for term in dict.fromkeys(found) if not self.is_linear(term)]
+
+    def tame_terms(self) -> list[Term]:
+        """Shapes of one present signal, and products of two that level off beyond the data.
+
+        No power runs wild among them. The likeliest come first.
+        """
+        singles, firsts = [], []
+        for signal in (each for each in self.signals if not each.name.startswith("past(")):
+            local = factors.local_shapes(signal, signal.across(5))
+            singles += [factor for factor in local if factor.kind in ("above", "below")]
+            singles += factors.series(signal, 2) if signal.is_angle else factors.shapes(signal)
+            firsts += factors.series(signal, 1) if signal.is_angle else [factors.bounded(signal)]
+        terms: list[Term] = [(number,) for number in self.numbers(singles)]
+        terms += [self.times((one,), other) for one, other in combinations(self.numbers(firsts), 2)]
+        terms = list(dict.fromkeys(terms))
+        order = np.argsort(-self.attributes(terms) @ self.weight_means, kind="stable")
+        return [terms[index] for index in order]
 
     def is_linear(self, term: Term) -> bool:
         factor = self.factors[term[0]]

@@ -33,17 +33,13 @@ class Regression:
     doubt about what the data have yet to show. `free` is 0 at given columns that are held fixed.
     """
 
-    def __init__(
-        self, library: Library, target: Array, free: Array, hints: Sequence[Term] = ()
-    ) -> None:
+    def __init__(self, library: Library, target: Array, free: Array) -> None:
         self._library, self._plain, self._free = library, target, free
         self._weights = np.ones(len(target))
         self.terms: list[Term] = []
         self.prior = Prior(library.weight_means, np.zeros(len(free)), 0.1)
         self._correlation = 0.0
         self.use([])
-        self._search(hints)
-        self.worth, self.found = self._eliminated()
 
     def use(
         self, terms: Sequence[Term], boosts: dict[Term, float] | None = None, reweight: bool = True
@@ -77,7 +73,7 @@ class Regression:
     def residual(self) -> Array:
         return self._target - self._data @ self.fit.mean
 
-    def _search(self, hints: Sequence[Term]) -> None:
+    def search(self, hints: Sequence[Term] = ()) -> "Regression":
         """Grow the working set until the data ask for nothing more. `hints` are tried too."""
         # A sparse fit shows the odd rows, which a dense one could match. Only their weights stay.
         start = self.prior
@@ -90,6 +86,8 @@ class Regression:
         self._correlation = serial_correlation(self.residual)
         if self._correlation > 0.1:
             self.use(self.terms)
+        self.worth, self.found = self._eliminated()
+        return self
 
     def _grow(self, hints: Sequence[Term], room: int) -> bool:
         """One round of the search, and whether the data asked for any change."""

@@ -1,0 +1,226 @@
+"""Automatic features for logs, chosen and fitted by the error of a long simulation.
+
+A real robot's one-step errors are mostly noise and fast effects. Terms that explain those can make
+a model drift or diverge. Here a few tame terms are fitted by the output-error method instead,
+under the same hierarchical prior, and are kept only if they simulate held-out data better.
+"""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from task_explore.estimation.data import DataSet
+from task_explore.estimation.discovery.choice import MOST_ROWS, Problem
+from task_explore.estimation.discovery.evidence import Prior, Sums, best_prior, posterior
+from task_explore.estimation.discovery.library import Library, Term
+from task_explore.estimation.linear import or_else
+from task_explore.estimation.validation import folds, run_lengths
+from task_explore.estimation.windows import Windows
+from task_explore.models.dynamics import Dynamics
+from task_explore.records import Array
+
+SHORTEST, GROWTH = 20, 4  # of the windows, in steps
+MOST_UNKNOWNS = 300
+# Simulation errors are the model's own, and do not average out as noise does. However long the
+# log, each state's count as so many independent ones.
+INDEPENDENT = 100.0
+_SHOWN = 4.0  # squared standard errors at which a term stays
+_BETTER = 0.8  # the share of the other model's mean square error that this one must stay within
+_MOST_WORK = 1e9  # multiplications for one curvature
+
+
+def free_run_fit(
+    base: DataSet, other: DataSet, dynamics: Dynamics, refit: Callable[[DataSet], Dynamics]
+) -> "OutputError | None":
+    """Non-linear terms for the task of `base` and their model, if that is the better simulator.
+
+    `dynamics` is the model to beat. It was fitted to `other`, the same steps, as `refit` does.
+    """
+    delay, usable = dynamics.delay, base.whole(dynamics.delay)
+    if usable.sum() < 10 * SHORTEST or 2 * base.task.identity.size > MOST_UNKNOWNS:
+        return None
+    found = OutputError(base, delay)
+
+    def gain(data: DataSet, rival: Dynamics, fit: OutputError) -> float:
+        errors = [
+            np.log(_windows(replace(data, task=task), delay, ahead).errors(matrix))
+            for task, matrix in ((other.task, rival.matrix), (fit.task, fit.matrix))
+            for ahead in found.horizons
+        ]
+        return float(np.subtract(*np.array_split(np.array(errors), 2)).mean())
+
+    # Held-out stretches of a log that repeats itself flatter a large model, so terms have a price.
+    given = len(base.task.features)
+    spared = _complexity(other, dynamics, given) - _complexity(
+        found.data, found.dynamics(base), given
+    )
+    needed = -np.log(_BETTER) - _SHOWN * spared / INDEPENDENT
+    if not found.terms or gain(base, dynamics, found) < needed:
+        return None
+    gains = [
+        gain(test, refit(replace(train, task=other.task)), found.refitted(train))
+        for train, test in folds(base)
+    ]
+    return found if np.median(gains) > needed else None
+
+
+def _complexity(data: DataSet, dynamics: Dynamics, given: int) -> float:
+    """How many added terms a state has on average. One that grows as a power k counts k times."""
+    rows = data.sample(dynamics.delay, 100)
+    near, far = (np.abs(data.features(by * rows.states, by * rows.inputs)) for by in (1e2, 1e3))
+    powers = np.log10(or_else(far.max(axis=0)) / or_else(near.max(axis=0))).clip(1)
+    variances = dynamics.covariance.diagonal(axis1=1, axis2=2)
+    return float(((dynamics.matrix**2 > _SHOWN * variances) * powers)[:, given:].sum(axis=1).mean())
+
+
+def _windows(data: DataSet, delay: int, ahead: int) -> Windows:
+    """Evenly spread, so that about three cover each step where time allows."""
+    usable, entries = data.whole(delay), data.task.identity.size
+    affordable = _MOST_WORK / (ahead * entries**2 * len(data.task.learned_rows))
+    steps = np.flatnonzero(usable)
+    count = int(np.clip(min(3 * len(steps) / ahead, affordable), 6, 300))
+    starts = np.unique(steps[np.linspace(0, len(steps), count, endpoint=False).astype(int)])
+    return Windows(data, usable, delay, starts, ahead, False)
+
+
+class OutputError:
+    """Levenberg-Marquardt on ever longer windows, with the prior refitted to each linearisation."""
+
+    def __init__(self, data: DataSet, delay: int) -> None:
+        self.data, self._delay = data, delay
+        rows = data.sample(delay, MOST_ROWS)
+        self._problem, self._library = problem, library = (
+            Problem(data.task, rows),
+            Library(data.task, rows),
+        )
+        learned, given = problem.centre.shape
+        # The start is a one-step fit with the shortest memory. A longer one has spare poles.
+        columns, recent = library.given[: library.count], data.task.feature_lags <= 1
+        start = [
+            posterior(Sums.of(columns, target), free * recent, 1e-3).mean
+            for target, free in zip(problem.targets, problem.free, strict=True)
+        ]
+        self.terms = library.tame_terms()[: MOST_UNKNOWNS // learned - given]
+        self._weights = np.pad(start, ((0, 0), (0, len(self.terms))))
+        self._prior = Prior(
+            np.tile(library.weight_means, learned), np.zeros(self._weights.size), 1.0
+        )
+        self._set_terms(self.terms)
+
+        self.horizons = [SHORTEST]
+        longest = run_lengths(data.whole(delay)).max()
+        self._minimise()
+        while 2 * (ahead := GROWTH * self.horizons[-1]) <= longest:
+            before, windows = dict(vars(self)), _windows(self.data, delay, ahead)
+            self.horizons = [*self.horizons, ahead]
+            self._minimise()
+            # A robot that needs feedback to stay put cannot be simulated for long.
+            if (
+                np.log(windows.errors(self.matrix) / windows.errors(self._choice.centre)).mean()
+                > -1
+            ):
+                vars(self).update(before)
+                break
+        self._set_terms(self._eliminated())
+        self._minimise()
+
+    @property
+    def matrix(self) -> Array:
+        return self._choice.matrix(self._weights)
+
+    def refitted(self, data: DataSet) -> "OutputError":
+        """The same terms on other data."""
+        other = copy(self)
+        other.data = replace(data, task=self.task)
+        other._minimise()
+        return other
+
+    def refit(self, data: DataSet) -> Dynamics:
+        return self.refitted(data).dynamics(data)
+
+    def _set_terms(self, terms: list[Term]) -> None:
+        given = len(self._library.centring)
+        kept = [*range(given), *(given + self.terms.index(term) for term in terms)]
+        boosts = self._prior.boosts.reshape(self._weights.shape)[:, kept].ravel()
+        self._weights, self._prior = self._weights[:, kept], self._prior._replace(boosts=boosts)
+        self.terms, self._choice = terms, self._problem.choice(self._library, terms, [], True)
+        self.task = self._choice.task
+        self.data = replace(self.data, task=self.task)
+
+    def _minimise(self) -> None:
+        library, choice, shape = self._library, self._choice, self._weights.shape
+        scales = [_windows(self.data, self._delay, ahead) for ahead in self.horizons]
+        share, count = INDEPENDENT / len(scales), INDEPENDENT * shape[0]
+        entries = np.kron(np.diag(choice.sizes), choice.scaling)
+        attributes = np.vstack([library.given_attributes, library.attributes(self.terms)])
+        attributes = block_diag(*[attributes] * shape[0])
+        free = np.pad(self._problem.free, ((0, 0), (0, len(self.terms))), constant_values=1).ravel()
+        belief = np.tile([library.weight_means, library.weight_deviations], shape[0])
+
+        # A fit could hide an instability that only longer windows show.
+        beyond = _windows(self.data, self._delay, GROWTH * self.horizons[-1])
+        tolerated = np.maximum(4 * beyond.errors(choice.centre), 2 * beyond.errors(self.matrix))
+
+        def loss(weights: Array) -> float:
+            matrix = choice.matrix(weights.reshape(shape))
+            if (beyond.errors(matrix) > tolerated).any():
+                return np.inf
+            errors = share * sum(np.log(each.errors(matrix)).sum() for each in scales)
+            return errors + np.sum(weights**2 / (self._fit.variances + 1e-300))
+
+        weights, damping = self._weights.ravel(), 1e-3
+        for iteration in range(16):
+            parts = [each.gauss_newton(self.matrix) for each in scales]
+            gram = share * entries.T @ sum(curvature for curvature, _ in parts) @ entries
+            descent = -share * sum(scores.sum(axis=0) for _, scores in parts) @ entries
+            cross = descent + gram @ weights
+            self._sums = Sums(gram, cross, count + (descent + cross) @ weights, count)
+            if fresh := iteration % 4 == 0:
+                needed = np.log(weights**2 + 1e-30) - attributes @ self._prior.weights
+                start = self._prior._replace(boosts=np.maximum(self._prior.boosts, needed))
+                self._prior, self._fit, _ = best_prior(
+                    self._sums, attributes, free, *belief, start, known_noise=True
+                )
+            before = loss(weights)
+            for _ in range(12):
+                extra = damping * gram.diagonal()
+                damped = self._sums._replace(
+                    gram=gram + np.diag(extra), cross=cross + extra * weights
+                )
+                trial = posterior(damped, self._fit.variances, 1.0).mean
+                if (after := loss(trial)) < before:
+                    weights, self._weights, damping = trial, trial.reshape(shape), damping / 5
+                    break
+                damping *= 6
+            if fresh and iteration and not after < before - 0.3:
+                break
+
+    def _eliminated(self) -> list[Term]:
+        """What backward elimination leaves."""
+        fit, given = posterior(self._sums, self._fit.variances, 1.0), len(self._library.centring)
+        mean, covariance = fit.mean, fit.root @ fit.root.T
+        places = np.arange(mean.size).reshape(self._weights.shape)
+        left = list(places[:, given:].ravel())
+        while left:
+            variance = np.maximum(covariance.diagonal()[left], 1e-14 * fit.errors[left] ** 2)
+            scores = mean[left] ** 2 / variance
+            if scores.min() > _SHOWN:
+                break
+            gone = left.pop(scores.argmin())
+            share = covariance[gone] / variance[scores.argmin()]
+            mean, covariance = (
+                mean - share * mean[gone],
+                covariance - np.outer(share, covariance[gone]),
+            )
+        self._weights = mean.reshape(places.shape)
+        stays = np.isin(places[:, given:], left).any(axis=0)
+        return [term for term, kept in zip(self.terms, stays, strict=True) if kept]
+
+    def dynamics(self, data: DataSet) -> Dynamics:
+        """The model, with the noise and the Gram matrix of these data."""
+        fit = posterior(self._sums, self._fit.variances, 1.0)
+        means, roots = self._weights, fit.root.reshape(*self._weights.shape, -1)
+        return self._choice.dynamics(replace(data, task=self.task), self._delay, means, roots)
