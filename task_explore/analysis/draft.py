@@ -36,8 +36,8 @@ _STATES = (
 _STATE_TYPES = ("Odometry", "JointState", "TwistStamped", "Pose", "Imu")
 _PLUMBING = re.compile(r"\b(pose|twist|drive|data|vector|field)[./]")
 _HEADER = """\
-# Drafted by `task-explore inspect`. Check that these are the states and the inputs, add the
-# features that your robot's physics suggests, and write the cost of your own task.
+# Drafted by `task-explore inspect`. Check that these are the states and the inputs, and write the
+# cost of your own task. The features are linear: add your own, or `auto` to have more chosen.
 """
 
 
@@ -72,6 +72,7 @@ def draft(name: str, sources: list[Source], states: Sequence[str], inputs: Seque
         raise DataError(f"no signal looks like a changing {kind}: name some with --{kind}")
     names = _identifiers([*sensed, *sent])
     state_names, input_names = names[: len(sensed)], names[len(sensed) :]
+    angles = [name for name, each in zip(state_names, sensed, strict=True) if _is_angle(each)]
     period = max(each.signal.period for each in sensed)
     terms = [_cost_term(*pair) for pair in zip(names, (*sensed, *sent), strict=True)]
     task: dict[str, Any] = {
@@ -80,10 +81,10 @@ def draft(name: str, sources: list[Source], states: Sequence[str], inputs: Seque
         "horizon": 50,
         "states": state_names,
         "inputs": input_names,
+        **({"angles": angles} if angles else {}),
         "start": {n: _round(each.signal.middle) for n, each in zip(names, sensed, strict=False)},
         "features": [*names, 1],
         "cost": " + ".join(terms),
-        "policy": "lqr",
         "trim": {n: _round(c.signal.middle) for n, c in zip(input_names, sent, strict=True)},
         "scale": {n: _round(c.signal.reach) or 1 for n, c in zip(input_names, sent, strict=True)},
         "power": 0.25 * len(sent),
@@ -164,6 +165,13 @@ def _guessed_states(choices: list[_Choice], sent: list[_Choice]) -> list[_Choice
     if found and found[0].source.type != TABLE:  # a bag's types tell more than names do
         found = [each for each in found if each.source is found[0].source]
     return _likeliest(found, _STATES)
+
+
+def _is_angle(choice: _Choice) -> bool:
+    """One that is named so, in radians, and goes round."""
+    name, low, high, *_ = choice.signal
+    is_named = re.search(r"(^|[_.])(yaw|roll|pitch|heading|theta|psi|phi|angle)(_.rad.)?$", folded(name))
+    return bool(is_named) and 0.9 * math.tau < high - low < 1.01 * math.tau
 
 
 def _is_switch(choice: _Choice) -> bool:

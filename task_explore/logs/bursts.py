@@ -33,7 +33,7 @@ def retimed(logged: Sequence[Array], stamps: Sequence[Array | None]) -> list[Ret
     bunches = [_bunches(times) for times in logged]
     bunched = [index for index, each in enumerate(bunches) if each is not None]
     if not bunched:
-        return [Retimed(times) for times in logged]
+        return [_between_ticks(times) for times in logged]
     leader = max(bunched, key=lambda index: len(logged[index]))
     shared = bunches[leader]
     assert shared is not None
@@ -58,6 +58,19 @@ def retimed(logged: Sequence[Array], stamps: Sequence[Array | None]) -> list[Ret
         else:
             found.append(_spaced(times, beat, edges)._replace(offset=0.0))
     return found if len(found) > 1 else [found[0]._replace(offset=0.0)]
+
+
+def _between_ticks(times: Array) -> Retimed:
+    """A steady beat of between one and two ticks of its clock looks like a faster one with gaps."""
+    intervals = np.diff(times)
+    if len(times) < 20 or (tick := float(intervals.min())) <= 0:
+        return Retimed(times)
+    one, two = (np.abs(intervals / tick - count) < 0.01 for count in (1, 2))
+    if not (one | two).all() or two.sum() < 5:
+        return Retimed(times)
+    beat = np.arange(len(times)) * np.polyfit(np.arange(len(times)), times - times[0], 1)[0]
+    is_steady = np.ptp(times - beat) < 1.1 * tick
+    return Retimed(beat + np.max(times - beat), tick) if is_steady else Retimed(times)
 
 
 def _bunches(times: Array) -> Array | None:

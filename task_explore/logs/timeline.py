@@ -123,6 +123,10 @@ class Timeline:
         for name in (*TIME_HEADINGS, *(named if len(named) == 1 else ()), STEP):
             if table.matches(name):
                 return find([table], name, "")[0][1]
+        if named and self._dt is None:  # a draft shows its choice: the clock that runs best
+            columns = [table.matches(name)[0] for name in named]
+            cells = table.read(columns, Tally(), columns)
+            return max(columns, key=lambda column: (np.diff(cells[column].values) > 0).sum())
         present = ", ".join(named or [heading.text for heading in table.headings if heading.text])
         raise DataError(
             f"{table.path}: cannot tell which column is the time, of {shorten(present, 400)}: "

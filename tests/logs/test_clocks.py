@@ -56,8 +56,9 @@ def test_a_coarse_or_bursty_recorder_keeps_the_topics_together(recorder, stamped
     assert {each.kind for each in tally.found} == {"retimed"}
 
 
-def test_coarse_stamps_are_spaced_too():
-    (times,) = common_times([Clock("odom", STAMPS, ticking(STAMPS, 0.2))], 0.05, Tally())
+@pytest.mark.parametrize("tick", [0.2, 0.04])
+def test_coarse_stamps_are_spaced_too(tick):
+    (times,) = common_times([Clock("odom", STAMPS, ticking(STAMPS, tick))], 0.05, Tally())
     np.testing.assert_allclose(times, STAMPS, atol=2e-3)
 
 

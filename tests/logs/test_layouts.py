@@ -129,6 +129,12 @@ def test_a_unit_that_cannot_be_told_is_asked_for(tmp_path):
     assert [drafted(path, unit=unit).dt for unit in ("s", "ms")] == [20, 0.02]
 
 
+def test_of_several_clocks_the_draft_takes_the_finest_and_lists_an_angle(tmp_path):
+    clocks = {"gps time": TIMES // 1, "vicon time": TIMES}
+    task = drafted(write(tmp_path / "log.csv", **clocks, yaw=(3 * TIMES + V) % 6.283, u=U))
+    assert (task.log.time[0].column, task.angles) == ("vicon time", ["yaw"])
+
+
 def test_dt_is_that_of_the_sensor_and_not_of_the_logger(tmp_path):
     path = write(tmp_path / "log.csv", t=0.01 * np.arange(1500), v=V.repeat(5), u=U.repeat(5))
     assert drafted(path).dt == 0.05
