@@ -42,6 +42,9 @@ def reading_doubts(adjustments: Sequence[Adjustment], transitions: int) -> Itera
             f"{rejected} spikes and jumps were left out, too many to be accidents: a sensor is "
             "faulty, or a feature is missing.",
         )
+    elif rejected:
+        text = f"Outliers were left out of the fit ({rejected} spikes or jumps): if they recur, "
+        yield Doubt("informative", text + "check the sensor, since the policy will react to them.")
     several = len({each.log for each in adjustments}) > 1
     for each in adjustments:
         if each.kind in _DOUBTS:
