@@ -33,6 +33,8 @@ _STATES = (
     r"^(?!.*(marker|unlabeled|:)).*\.position\.[xyz]$",
     "",
 )
+_NO_STATE = re.compile(r"cmd|command|setpoint|^(parm|fmtu|unit|mult)\.")
+_ANGLE = re.compile(r"(^|[_.])(yaw|roll|pitch|heading|theta|psi|phi|angle)(_.rad.)?$")
 _STATE_TYPES = ("Odometry", "JointState", "TwistStamped", "Pose", "Imu")
 _PLUMBING = re.compile(r"\b(pose|twist|drive|data|vector|field)[./]")
 _HEADER = """\
@@ -103,11 +105,13 @@ def draft(name: str, sources: list[Source], states: Sequence[str], inputs: Seque
 
 
 def _log_block(chosen: dict[str, _Choice], every: list[_Choice]) -> dict[str, Any]:
-    clocks = {each.source.name: each.source.clock for each in chosen.values() if each.source.clock}
+    clocks: dict[str, set[str | None]] = {}
+    for clock in filter(None, (each.source.clock for each in chosen.values())):
+        clocks.setdefault(clock.column, set()).add(clock.unit)
+    # Where files use one heading for different units, each is left to tell its own.
     times = [
-        *{
-            clock.column: clock.model_dump(exclude_defaults=True) for clock in clocks.values()
-        }.values()
+        {"column": column} | ({"unit": unit} if unit and not others else {})
+        for column, (unit, *others) in clocks.items()
     ]
     uses = Counter(each.signal.name for each in every)
     columns = {
@@ -142,26 +146,24 @@ def _topic(choice: _Choice) -> tuple[str, str]:
 
 
 def _guessed_inputs(choices: list[_Choice]) -> list[_Choice]:
-    return _likeliest(choices, _INPUTS) or _likeliest(
-        [c for c in choices if c.signal.held > 0.5 and not c.signal.counts and not _is_switch(c)],
-        [""],
-    )
+    # In a bag the topic tells, and not the field: a sensor has a `force` too.
+    named = [
+        c
+        for c in choices
+        if c.source.type == TABLE or re.search("|".join(_INPUTS), folded(c.source.name))
+    ]
+    held = [c for c in choices if c.signal.held > 0.5 and not c.signal.counts and not _is_switch(c)]
+    return _likeliest(named, _INPUTS) or _likeliest(held, [""])
 
 
 def _guessed_states(choices: list[_Choice], sent: list[_Choice]) -> list[_Choice]:
     def rank(each: _Choice) -> tuple[bool, int, bool]:
         kinds = [kind in each.source.type for kind in _STATE_TYPES]
-        is_command = _topic(each) in map(_topic, sent) or bool(
-            re.search(_INPUTS[1], folded(each.label))
-        )
-        return is_command, [*kinds, True].index(True), "odom" not in each.label
+        is_sent = _topic(each) in map(_topic, sent) or re.search(_INPUTS[1], folded(each.label))
+        return bool(is_sent), [*kinds, True].index(True), "odom" not in each.label
 
-    choices = [
-        c
-        for c in choices
-        if not re.search(r"cmd|command|setpoint|^(parm|fmtu|unit|mult)\.", folded(c.label))
-    ]
-    found = sorted((c for c in choices if not c.signal.counts and not _is_switch(c)), key=rank)
+    sensed = (c for c in choices if not (c.signal.counts or _NO_STATE.search(folded(c.label))))
+    found = sorted((each for each in sensed if not _is_switch(each)), key=rank)
     if found and found[0].source.type != TABLE:  # a bag's types tell more than names do
         found = [each for each in found if each.source is found[0].source]
     return _likeliest(found, _STATES)
@@ -170,8 +172,7 @@ def _guessed_states(choices: list[_Choice], sent: list[_Choice]) -> list[_Choice
 def _is_angle(choice: _Choice) -> bool:
     """One that is named so, in radians, and goes round."""
     name, low, high, *_ = choice.signal
-    is_named = re.search(r"(^|[_.])(yaw|roll|pitch|heading|theta|psi|phi|angle)(_.rad.)?$", folded(name))
-    return bool(is_named) and 0.9 * math.tau < high - low < 1.01 * math.tau
+    return bool(_ANGLE.search(folded(name))) and 0.9 * math.tau < high - low < 1.01 * math.tau
 
 
 def _is_switch(choice: _Choice) -> bool:

@@ -26,6 +26,7 @@ STEP_SECONDS = 0.1  # until a task says
 PERIODS = 0.8e-3, 2.0  # s between a robot's samples; its clock's unit must allow for one of these
 SLOWEST_PERIOD = 600.0  # s, of a slow process whose log counts seconds from 0 or from 1970
 _DATES = 1e9, 4e9  # s since 1970
+_BEFORE_UNIT = "(^|time|stamp|[_.])"
 _UNIT_WORDS = {
     "ms": r"ms|msecs?|millis(econds)?",
     "us": r"[uµμ]s|usecs?|micros(econds)?",
@@ -33,6 +34,7 @@ _UNIT_WORDS = {
     "s": r"s|secs?|seconds",
     "min": r"min",
 }
+_TIMELIKE = re.compile(r"time|stamp(\.secs?)?$")
 _STAMP = re.compile(r"(.*?)header\.stamp(\.secs?)?")
 
 
@@ -88,9 +90,7 @@ class Timeline:
         logged = self._seconds(logged, fastest, likely, tally)
         steps = np.diff(logged[fastest])
         way = slice(None, None, -1 if (steps < 0).sum() > 9 * (steps > 0).sum() else 1)
-        tally.add(
-            "out_of_order", timed * (way.step < 0), "rows were in reverse order: turned round"
-        )
+        tally.add("out_of_order", timed * (way.step < 0), "rows in reverse order were turned round")
         times = np.empty(count)
         episodes = dense(episode[0])[way] if episode else None
         # Rows that are grouped by signal go back in time too, though no signal does.
@@ -113,13 +113,9 @@ class Timeline:
         if table.clock is not None:
             return table.clock
         if given:
-            name = (self._given or given[0]).column
-            return find([table], name, "correct `time` in the task's log block, or list several")[
-                0
-            ][1]
-        named = [
-            h.text for h in table.headings if re.search(r"time|stamp(\.secs?)?$", folded(h.text))
-        ]
+            remedy = "correct `time` in the task's log block, or list one for each file"
+            return find([table], (self._given or given[0]).column, remedy)[0][1]
+        named = [h.text for h in table.headings if _TIMELIKE.search(folded(h.text))]
         for name in (*TIME_HEADINGS, *(named if len(named) == 1 else ()), STEP):
             if table.matches(name):
                 return find([table], name, "")[0][1]
@@ -160,14 +156,9 @@ class Timeline:
             return logged * given.scale + given.offset
         if given.unit is None and folded(self.heading.bare) == STEP:
             return logged * (self._dt or STEP_SECONDS) + given.offset
-        ends = (
-            u
-            for u, words in _UNIT_WORDS.items()
-            if re.search(rf"(^|time|stamp|[_.])({words})$", name)
-        )
-        self.unit = given.unit or (
-            self.heading.unit if self.heading.unit in TIME_UNITS else next(ends, None)
-        )
+        worded = (u for u, end in _UNIT_WORDS.items() if re.search(f"{_BEFORE_UNIT}({end})$", name))
+        stated = self.heading.unit if self.heading.unit in TIME_UNITS else next(worded, None)
+        self.unit = given.unit or stated
         if self.unit is None:
             self.unit = self._told_unit(logged[rows][np.isfinite(logged[rows])], likely)
             text = f"the column {self.heading.text} was taken to be in {self.unit}"
@@ -181,10 +172,8 @@ class Timeline:
             return "s"
         # The mean suits a clock that is coarse, and the usual interval one with pauses.
         mean = intervals[intervals <= 3 * np.quantile(intervals[intervals > 0], 0.99)].mean()
-        usual, units = (
-            period_of(times),
-            {unit: TIME_UNITS[unit] for unit in ("s", "ms", "us", "ns")},
-        )
+        usual = period_of(times)
+        units = {unit: TIME_UNITS[unit] for unit in ("s", "ms", "us", "ns")}
         for unit, factor in units.items():
             period, is_date = mean * factor, _DATES[0] < np.median(times) * factor < _DATES[1]
             is_step = self._dt and any(abs(p * factor / self._dt - 1) < 0.05 for p in (mean, usual))
