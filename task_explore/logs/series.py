@@ -51,16 +51,11 @@ def read_series(
         Clock(name, received - origin, None if stamps is None else stamps - origin)
         for _, ((name, received, stamps), _) in found
     ]
-    series = {}
-    for (index, (clock, columns)), times in zip(
-        found, common_times(clocks, dt, tally), strict=True
-    ):
-        values = np.column_stack([*columns.values()])
-        stream = in_order(Stream(clock.topic, [], times, values), tally)
-        series |= {
-            (index, c): Series(stream.times, v)
-            for c, v in zip(columns, stream.values.T, strict=True)
-        }
+    series: dict[Place, Series] = {}
+    for (index, (clock, own)), times in zip(found, common_times(clocks, dt, tally), strict=True):
+        stream = in_order(Stream(clock.topic, [], times, np.column_stack([*own.values()])), tally)
+        times, values = stream.times, stream.values
+        series |= {(index, c): Series(times, v) for c, v in zip(own, values.T, strict=True)}
     return series
 
 

@@ -21,6 +21,8 @@ LONGEST_LIST = 16  # longer ones are pictures, scans and covariances, not signal
 _BULKY = ("Image", "PointCloud", "LaserScan", "OccupancyGrid", "Marker", "Path", "TFMessage")
 _UNLISTED = ("header", "stamp", "timestamp", "layout")
 
+_Batches = list[tuple[Array, Array]]  # times received above stamps, (2, n); and one field, (n,)
+
 
 class Signal(NamedTuple):
     """One column or message field."""
@@ -143,29 +145,30 @@ def _topics(path: Path, tally: Tally, definitions: Sequence[Path]) -> list[Sourc
             else bag.lack(topic)
             for topic in bag.topics
         }
-        fields: dict[str, dict[str, list[tuple[Array, Array]]]] = {name: {} for name in remarks}
+        fields: dict[str, dict[str, _Batches]] = {name: {} for name in remarks}
         for topic, received, batch in bag.read([name for name in remarks if not remarks[name]]):
-            time = getattr(getattr(batch.columns, "header", None), "stamp", None)
+            time: Any = getattr(getattr(batch.columns, "header", None), "stamp", None)
             stamps = time.sec + 1e-9 * time.nanosec if hasattr(time, "nanosec") else 0.0
             clock = np.array(np.broadcast_arrays(np.array(received) * 1e-9, stamps))
             for name, values in _leaves(batch.columns, ""):
                 fields[topic].setdefault(name, []).append((clock, values))
-    sources = []
-    for topic in bag.topics:
-        signals: list[Signal] = []
-        known: dict[tuple[int, ...], tuple[np.ndarray, Array]] = {}
-        for name, parts in fields[topic.name].items():
-            clocks, values = zip(*parts, strict=True)
-            if (key := tuple(map(id, clocks))) not in known:
-                received, stamps = np.hstack(clocks)
-                order = np.argsort(received, kind="stable")
-                clock = Clock(name, received[order], stamps[order] if stamps.any() else None)
-                known[key] = order, np.sort(common_times([clock], np.inf, Tally())[0])
-            order, times = known[key]
-            signals += _signal(name, times, np.concatenate(values).astype(np.float64)[order])
-        period = min((period_of(times) for _, times in known.values()), default=np.inf)
-        sources.append(Source(*topic, period, signals, remarks[topic.name]))
-    return sources
+    return [_topic(each, fields[each.name], remarks[each.name]) for each in bag.topics]
+
+
+def _topic(about: tuple[str, str, int], fields: dict[str, _Batches], remark: str) -> Source:
+    signals: list[Signal] = []
+    known: dict[tuple[int, ...], tuple[np.ndarray, Array]] = {}  # for fields of the same batches
+    for name, batches in fields.items():
+        clocks, values = zip(*batches, strict=True)
+        if (key := tuple(map(id, clocks))) not in known:
+            received, stamps = np.hstack(clocks)
+            order = np.argsort(received, kind="stable")
+            clock = Clock(name, received[order], stamps[order] if stamps.any() else None)
+            known[key] = order, np.sort(common_times([clock], np.inf, Tally())[0])
+        order, times = known[key]
+        signals += _signal(name, times, np.concatenate(values).astype(np.float64)[order])
+    period = min((period_of(times) for _, times in known.values()), default=np.inf)
+    return Source(*about, period, signals, remark)
 
 
 def _leaves(message: Any, path: str) -> Iterator[tuple[str, Array]]:
