@@ -60,8 +60,8 @@ def agreement(times: Array, values: Array, rates: Array) -> Agreement | None:
         first = np.flatnonzero(breaks[width:] == breaks[:-width])
         if len(first) < 2 * width:
             break
-        changes = (each[first + width] - each[first] for each in (values, integral, rates))
-        found = _compared(*changes, LONGEST_LAG + period, len(first) / width)
+        moved, claimed, gained = (a[first + width] - a[first] for a in (values, integral, rates))
+        found = _compared(moved, claimed, gained, LONGEST_LAG + period, len(first) / width)
         noise = 0.0 if found.scale else 2.5 * rough * np.sqrt(width / 2)
         if found.size * np.sqrt(window / width) > SMALLEST_MOVE and found.size > noise:
             return found

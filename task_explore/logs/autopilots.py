@@ -35,7 +35,7 @@ def ulog_tables(path: Path, topics: Collection[str] | None, tally: Tally) -> lis
 
 def dataflash_tables(path: Path, topics: Collection[str] | None, tally: Tally) -> list[Table]:
     """As `ulog_tables`. pymavlink finds and describes the messages; NumPy takes their numbers."""
-    tables = []
+    tables: list[Table] = []
     with _library("pymavlink.DFReader", "ardupilot", path) as library:
         with path.open("rb") as file:
             if _DATAFLASH not in file.read(4096):
@@ -92,7 +92,7 @@ def _table(
     keys = [
         key for key, values in fields.items() if values.dtype.kind != "S" and "_padding" not in key
     ]
-    headings = [Heading(*[f"{name}.{key}"] * 2, unit if key == clock else None) for key in keys]
+    headings = [Heading(f"{name}.{k}", f"{name}.{k}", unit if k == clock else None) for k in keys]
 
     def read(columns: Sequence[int], *_: object) -> dict[int, Cells]:
         with np.errstate(invalid="ignore"):  # signalling NaNs

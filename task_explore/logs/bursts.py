@@ -108,7 +108,7 @@ def _spaced(times: Array, stamps: Array | None, edges: Array) -> Retimed:
     silence = float(usual @ usual / usual.sum())  # as a sample meets it
     bunch = np.searchsorted((edges[:-1, 1] + edges[1:, 0]) / 2, times)
     before = np.r_[silence, np.where(silences <= longest, silences, silence)][bunch]
-    period, count = _mean_period(times), np.arange(len(times))
+    period, count = _mean_period(times), np.arange(len(times), dtype=np.float64)
     span = max(_BURSTS * silence, 2 * usual.max()) / (period or np.inf)
     window = 2 * round(min(max(span, _BURSTS), len(times)) / 2) + 1
 
