@@ -12,7 +12,8 @@ gc.set_threshold(100_000, 50, 100)
 FIRST = (
     *("nodes/test_example_robots.py", "exploration/test_pilot.py", "runtime/test_monitor.py"),
     *("nodes/test_faults.py", "analysis/", "nodes/test_on_a_robot.py", "cli/"),
-    *("nodes/test_simulated_graph.py", "control/", "safety/", "trials/", "nodes/", "test_"),
+    *("nodes/test_simulated_graph.py", "control/", "adaptation/", "judging/", "safety/"),
+    *("trials/", "nodes/", "test_", "logs/"),
 )
 
 
