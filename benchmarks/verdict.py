@@ -1,4 +1,7 @@
-"""Whether `informative` means that the policy costs what the model expects. Needs `mujoco`."""
+"""Whether `informative` means that the policy costs what the model expects.
+
+It needs `mujoco`, `gymnasium` and `pybullet`.
+"""
 
 from collections import Counter
 from collections.abc import Callable
@@ -7,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks._omissions import OMISSIONS, Episodes, Joint, random_joint
+from benchmarks._other_plants import Rig, kuka, pendulum, rail
 from task_explore.learner import Learner
 from task_explore.model import Model
 from task_explore.records import Array
@@ -97,8 +101,37 @@ def campaign(seeds: range) -> None:
         report(name, outcomes)
 
 
+def other_plant(make: Callable[[int], Rig], seed: int) -> None:
+    """The verdict after a run, beside what its policy then does."""
+    task, reset, step = make(seed)
+    learner, costs, outside = Learner(task, seed=seed), [], 0
+    for _ in range(EPISODES):
+        x = reset()
+        for _ in range(task.horizon):
+            u = learner.act(x)
+            learner.observe(x, u, x := step(u))
+        learner.end_episode()
+    model = learner.model()
+    for _ in range(4):
+        x, policy = reset(), model.policy()
+        for index in range(task.horizon):
+            u = policy(x, index)
+            costs.append(task.step_cost(x, u))
+            x = step(u)
+            outside += (x != x.clip(*task.state_bounds)).any()
+    print(
+        f"{make.__name__}, seed {seed}: {model.verdict}; cost {model.nominal_cost:.4g} on the "
+        f"model, {model.expected_cost:.4g} expected, {np.sum(costs) / 4:.4g} real; {outside} steps "
+        f"outside the limits; {model.notes}",
+        flush=True,
+    )
+
+
 def main(quick: bool = False) -> None:
     campaign(range(FIRST_SEED, FIRST_SEED + (7 if quick else 500)))
+    for make in pendulum, rail, kuka:
+        for seed in range(FIRST_SEED, FIRST_SEED + (1 if quick else 3)):
+            other_plant(make, seed)
 
 
 if __name__ == "__main__":

@@ -116,7 +116,8 @@ class ErrorModel:
         errors = one_step_errors(task, dynamics.matrix, rows)
         self.terms, recent, kept = _recent(data, rows, errors, delay)
         with np.errstate(all="ignore"):
-            table = np.nan_to_num(self.terms(recent), posinf=0.0, neginf=0.0)
+            table = self.terms(recent)
+        table[np.isnan(table)] = 0.0  # an input from before the data
         sizes = or_else(column_norms(table), np.inf)
         table /= sizes
         following = data.next_states[rows.steps]

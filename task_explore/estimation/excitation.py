@@ -1,11 +1,12 @@
 """What the data show of each input: whether it varies, has an effect, or only mirrors the state."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from task_explore.estimation.data import DataSet, complete
-from task_explore.estimation.linear import unexplained
+from task_explore.estimation.linear import column_norms, reduce_rows, span
 from task_explore.estimation.validation import measured_rows
 from task_explore.records import Array
 
@@ -31,18 +32,23 @@ class Excitation(NamedTuple):
 
 
 def excitations(data: DataSet, delay: int) -> list[Excitation]:
+    """All of `each_excitation`."""
+    return list(each_excitation(data, delay))
+
+
+def each_excitation(data: DataSet, delay: int) -> Iterator[Excitation]:
     """One for each input whose effect has to be learned, by likelihood-ratio tests."""
     task, enters = data.task, data.input_use
     rows, states, acting, values, targets = data.only(data.whole(0)).sample(delay)
     if len(rows) < 3:
-        return []
+        return
     targets = targets[:, task.learned_rows]
     floor = 1e-14 * (targets**2).sum(axis=0) + 1e-300
     misfit = _squares(targets, values) + floor
     of_the_state = ~enters.any(axis=0) & (task.feature_lags == 0)
     context = np.hstack([states[:, measured_rows(task)], values[:, of_the_state]])
     past = np.hstack([np.nan_to_num(data.sent(rows, lag)) for lag in (1, 2, 3)])
-    spacing, found = max(round(0.1 / task.dt), 1), []
+    spacing = max(round(0.1 / task.dt), 1)
     spaced = np.stack([data.sent(rows, lag * spacing) for lag in range(3)], axis=2)
     for index, name in enumerate(task.inputs):
         if not np.isnan(task.known_matrix[:, enters[index]]).any():
@@ -54,7 +60,7 @@ def excitations(data: DataSet, delay: int) -> list[Excitation]:
         gained = (_squares(targets, data.features(*np.hsplit(steady, [n_x]))) + floor) / misfit
         evidence = max(len(rows) - len(values.T) - 1, 0) * np.log(gained.max())
         reacts = _squares(sent, np.hstack([past, context])) < (1 - FEEDBACK) * _squares(sent, past)
-        found.append(
+        yield (
             Excitation(
                 name,
                 float(deviation),
@@ -64,7 +70,6 @@ def excitations(data: DataSet, delay: int) -> list[Excitation]:
                 _is_plain(spaced[:, index]),
             )
         )
-    return found
 
 
 def _is_plain(table: Array) -> bool:
@@ -76,4 +81,7 @@ def _is_plain(table: Array) -> bool:
 
 
 def _squares(values: Array, by: Array) -> Array:
-    return (unexplained(values, by) ** 2).sum(axis=0)
+    """What least squares on `by` and a constant leaves of the sum of squares of `values`."""
+    factor = reduce_rows(np.column_stack([by, np.ones(len(by)), values]))
+    basis, left = span(factor[:, : by.shape[1] + 1]).basis, factor[:, by.shape[1] + 1 :]
+    return (column_norms(left - basis @ (basis.T @ left)) ** 2).reshape(values.shape[1:])

@@ -117,12 +117,13 @@ def validated(data: DataSet, dynamics: Dynamics) -> Validation:
 def _validated(data: DataSet, delay: int, rows: Rows, matrices: Array) -> Validation:
     """From a recorded state and the recorded inputs, with one of `matrices` for each fold."""
     task, steps, fold = data.task, rows.steps, fold_of(len(rows.steps))
-    errors = np.empty_like(rows.targets)
-    for index, matrix in enumerate(matrices):
-        errors[fold == index] = one_step_errors(task, matrix, rows)[fold == index]
+    errors = rows.targets.copy()
+    errors[:, task.learned_rows] -= (rows.features @ matrices.swapaxes(1, 2))[
+        fold, np.arange(len(fold))
+    ]
     usable = np.zeros(len(data.states), dtype=bool)
     usable[steps] = True
-    lengths, most = run_lengths(usable)[steps], np.clip(len(steps) // 16, 48, _MOST_STARTS)
+    lengths, most = run_lengths(usable)[steps], np.clip(len(steps) // 32, 48, _MOST_STARTS)
     chosen = [spread(np.flatnonzero(lengths >= ahead), most) for ahead in HORIZONS[1:]]
     found = [(errors, data.next_states[steps] - rows.states, errors)]
     for ahead, picks in zip(HORIZONS[1:], chosen, strict=True):

@@ -8,8 +8,8 @@ from scipy.special import fdtri
 
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.error_model import OWN_PAST, ErrorModel, Finding
-from task_explore.estimation.excitation import Excitation
-from task_explore.estimation.linear import column_norms, unexplained
+from task_explore.estimation.excitation import each_excitation
+from task_explore.estimation.linear import column_norms, or_else, unexplained
 from task_explore.estimation.outliers import ACCIDENTS, Glitch, find_outliers
 from task_explore.estimation.validation import HORIZONS, Validation, run_lengths
 from task_explore.estimation.verdict import Doubt
@@ -37,8 +37,13 @@ def too_few(steps: int, weights: float, more: str) -> Iterator[Doubt]:
         )
 
 
-def unexcited_inputs(task: Task, inputs: list[Excitation], logged: bool) -> Iterator[Doubt]:
+def unexcited_inputs(data: DataSet, delay: int, logged: bool) -> Iterator[Doubt]:
     """Inputs whose effect the data do not show. An explorer may neglect one on purpose."""
+    task, inputs = data.task, []
+    for each in each_excitation(data, delay):
+        if each.measurable and not (each.is_plain or logged):
+            return
+        inputs.append(each)
     moved = [each for each in inputs if each.measurable]
     for each in inputs if logged or not moved else ():
         if not each.deviation:
@@ -88,7 +93,8 @@ def poor_prediction(task: Task, errors: Validation, where: str) -> Iterator[Doub
 def contradicted_equations(data: DataSet, delay: int) -> Iterator[Doubt]:
     """`known` equations whose errors follow the states, the inputs or any stated change.
 
-    It is an F-test on sums over windows, in which sensor noise cancels and a bias adds up.
+    It is an F-test on sums over windows, in which sensor noise cancels and a bias adds up. An
+    equation may take its rate anywhere within the step, as no integration rule is exact.
     """
     task, rows = data.task, data.sample(delay)
     checked = [row for row in task.known_rows.tolist() if row < len(task.measured)]
@@ -96,13 +102,20 @@ def contradicted_equations(data: DataSet, delay: int) -> Iterator[Doubt]:
         return
     changes = data.next_states[rows.steps] - rows.states
     stated = (changes - rows.targets)[:, checked]
+    following = data.next_states[rows.steps]
+    at_the_end = task.known_next(following, rows.inputs) - following[:, task.known_rows]
+    later = np.nan_to_num(at_the_end[:, : len(checked)] - stated, posinf=0.0, neginf=0.0)
     moving = np.delete(rows.states, task.known_rows, axis=1)
-    table = np.hstack([rows.targets[:, checked], changes[:, checked], stated, moving, rows.inputs])
+    compared = rows.targets[:, checked], changes[:, checked], later
+    table = np.hstack([*compared, stated, moving, rows.inputs])
     length = int(np.clip(len(table) // 32, 1, HORIZONS[1]))
     starts = np.arange(0, len(table) - length + 1, length)
     starts = starts[run_lengths(np.r_[rows.follows[1:], False])[starts] >= length - 1]
     sums = table[starts + np.arange(length)[:, None]].sum(axis=0)
-    missed, measured, causes = np.hsplit(sums, [len(checked), 2 * len(checked)])
+    missed, measured, later, causes = np.hsplit(sums, len(checked) * np.arange(1, 4))
+    missed -= later * np.clip(
+        (missed * later).sum(axis=0) / or_else(column_norms(later) ** 2), 0, 1
+    )
     columns = causes.shape[1] + 1
     if (freedom := len(sums) - columns) < LEAST_FREEDOM / 2:
         return
@@ -171,8 +184,8 @@ def frequent_outliers(data: DataSet, errors: ErrorModel) -> Iterator[Doubt]:
         yield Doubt(
             "doubtful",
             f"{len(spikes)} spikes in {len(steps)} steps, most in {data.task.states[row]}, are too "
-            "many to be accidents, so they count as noise: mend or filter that sensor.",
-            "structure",
+            "many to be accidents, so they count as noise: mend or filter that sensor, unless the "
+            "robot really moves like that.",
         )
 
 

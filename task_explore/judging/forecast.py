@@ -12,7 +12,6 @@ from task_explore.control.costs import affordable
 from task_explore.control.policy import Policy
 from task_explore.estimation.error_model import DRIFT, ErrorModel, Recent
 from task_explore.estimation.linear import or_else
-from task_explore.models.dynamics import next_state
 from task_explore.models.memory import lagged
 from task_explore.models.rollout import (
     FARTHEST,
@@ -133,6 +132,7 @@ def _episodes(
     start = draw_starts(task, rng, lanes.sequences.max() + 1)[lanes.sequences]
     weights = weights[lanes.plants] * (lanes.plants != MODEL)[:, None, None]
     states, misses = [start] * lags, [0 * start] * DRIFT
+    model = task.basis_matrix(law.dynamics.matrix).T
     inputs: list[list[Array]] = []
 
     def act(x: Array, step: int, sent: list[Array]) -> Array:
@@ -140,7 +140,8 @@ def _episodes(
         return served(law, lanes.goal, lanes.steps)(x, step, sent)
 
     def advance(x: Array, u: Array) -> Array:
-        values = task.phi(x, u)
+        basis = task.basis(x, u)
+        values = basis[:, : len(task.features)]
         states.append(x)
         if errors.chosen:
             past, missed = np.array(states[: -2 - lags : -1]), np.array(misses[: -1 - DRIFT : -1])
@@ -148,7 +149,7 @@ def _episodes(
             terms = errors.terms(Recent(past, sent, missed[:lags], missed.sum(axis=0)))
             values = np.hstack([values, terms[:, errors.chosen]])
         misses.append(np.einsum("nij,nj->ni", weights, values) + noise[len(misses) - DRIFT])
-        return next_state(task, law.dynamics.matrix, x, u) + misses[-1]
+        return basis @ model + misses[-1]
 
     at_rest, misread = [task.trim_input] * lags, sensed + _glitches(law, measured, lanes, rng)
     path = rollout(

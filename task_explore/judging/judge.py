@@ -9,7 +9,6 @@ from task_explore.control.design import controller_design
 from task_explore.errors import DataError, shorten
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.error_model import ErrorModel
-from task_explore.estimation.excitation import excitations
 from task_explore.estimation.linear import or_else
 from task_explore.estimation.outliers import Glitch
 from task_explore.estimation.validation import excerpt, held_out
@@ -20,7 +19,6 @@ from task_explore.judging.forecast import Forecast, Measured, forecast
 from task_explore.model import Model
 from task_explore.models.memory import lift
 from task_explore.records import LARGEST_VALUE, random_stream
-from task_explore.task.task import Task
 from task_explore.threads import one_thread
 
 # Shares of the expected cost. Of two, the second makes a model uninformative. An error model is
@@ -29,6 +27,7 @@ EXCESS = 0.1, 0.5  # that the weights' uncertainty adds
 BIAS = 0.2  # that the model's systematic error adds
 SPREAD = 0.4, 1.0  # by which one plausible plant in twenty, and one in four, is dearer
 DIVERGING = 0.1  # of the plausible plants
+OVERFIT = 1.5  # held-out errors over fitted ones, at which they are the likeliest cause
 FLAWED = 0.05  # of a state's change, explained by a term outside the features
 
 
@@ -70,7 +69,7 @@ def judge(
         errors, validation = ErrorModel(sample, dynamics), held_out(data, dynamics)
         lacking = [
             *raised.too_few(steps, errors.parameters, more),
-            *raised.unexcited_inputs(task, excitations(data, dynamics.delay), logged),
+            *raised.unexcited_inputs(data, dynamics.delay, logged),
         ]
         found += raised.contradicted_equations(data, dynamics.delay)
         found += raised.frequent_outliers(sample, errors)
@@ -85,7 +84,7 @@ def judge(
         except DataError as error:  # the law is undefined somewhere on its way
             found.append(Doubt("doubtful", f"The policy fails its check: {error}.", "check"))
         else:
-            found += _systematic(task, measured, outlook)
+            found += _systematic(model, measured, outlook, remedy)
             found += _uncertain(model, outlook, remedy, bool(errors.findings))
             flawed = any(each.is_present and each.share > FLAWED for each in errors.findings)
             for outing in outlook.outings:
@@ -143,9 +142,16 @@ def _policy_check(model: Model, seed: int) -> Iterator[Doubt]:
         yield Doubt("doubtful", f"The policy fails its check: {objection}.", "check")
 
 
-def _systematic(task: Task, measured: Measured, outlook: Forecast) -> Iterator[Doubt]:
+def _systematic(
+    model: Model, measured: Measured, outlook: Forecast, remedy: str
+) -> Iterator[Doubt]:
     """Whether the policy suffers from what the data show the model to lack."""
-    errors, glitches = measured.errors, measured.glitches
+    task, dynamics, errors, glitches = (
+        model.task,
+        model.dynamics,
+        measured.errors,
+        measured.glitches,
+    )
     if outlook.diverging > DIVERGING:
         effect = f"The policy runs away on {outlook.diverging:.0%} of the plants that fit the data"
     elif not outlook.bias <= BIAS:
@@ -153,10 +159,15 @@ def _systematic(task: Task, measured: Measured, outlook: Forecast) -> Iterator[D
     else:
         return
     noise = errors.innovations.var(axis=0)[: glitches.shape[1]]
+    fitted = (dynamics.noise.diagonal() + 2 * dynamics.sensor_noise)[: len(noise)]
+    inflation = np.sqrt(noise / or_else(fitted, np.inf))[errors.terms.rows].max()
     if (np.square(glitches).sum(axis=0) > noise * measured.steps).any():
         yield Doubt(
             "doubtful", f"{effect}, since it reacts to glitches: mend or filter the sensor."
         )
+    elif inflation > OVERFIT:
+        cause = f"its errors on held-out steps are {inflation:.1f} times those on its own"
+        yield Doubt("doubtful", f"{effect}, since {cause}: {remedy}.")
     elif errors.findings:
         # A term that could be a feature is the more useful answer, if it is not far the smaller.
         worst = max(errors.findings, key=lambda found: found.share * (1 + found.is_present))

@@ -20,7 +20,7 @@ TASK = parse_task(CART)
 FORGETFUL = parse_task(CART.replace("power: 4", "power: 4, memory: 0, delay: 0"))
 
 
-def played(law, rng, count, push=lambda p, v, u: u, lag=0.0, speed=1.0):
+def played(law, rng, count, push=lambda p, v, u: u, lag=0.0, speed=1.0, late=0.0):
     """States (41, count, 2) and inputs (40, count, 1)."""
     x, force, states, inputs = np.tile([1.0, 0.0], (count, 1)), 0.0, [], []
     for step in range(40):
@@ -29,7 +29,7 @@ def played(law, rng, count, push=lambda p, v, u: u, lag=0.0, speed=1.0):
         p, v = x.T
         force = lag * force + (1 - lag) * inputs[-1][:, 0]
         change = 0.05 * (push(p, v, force) - 0.2 * v) + 0.005 * rng.normal(size=count)
-        x = np.column_stack([p + 0.05 * speed * v, v + change])
+        x = np.column_stack([p + 0.05 * (speed * v + late * change), v + change])
     return np.array([*states, x]), np.array(inputs)
 
 
@@ -106,6 +106,11 @@ def test_a_wrong_known_equation_is_named(speed):
     model = learned(explored(gains=(0, 1), speed=speed), FORGETFUL)
     assert model.verdict != "informative"
     assert "The data contradict `known.p`" in " ".join(model.notes)
+
+
+def test_a_known_equation_may_differ_from_the_truth_by_its_integration_rule():
+    model = learned(explored(size=6, gains=(60, 12), late=1.0), FORGETFUL)
+    assert "contradict" not in " ".join(model.notes)
 
 
 def test_one_glitch_draws_a_remark_and_many_a_doubt():
