@@ -187,6 +187,12 @@ class ErrorModel:
         errors = data.next_states[first] - predict(task, self._dynamics, x, u) - expected
         return np.pad(np.median(np.abs(errors[:, :n_x]), axis=0) / 0.675, (0, x.shape[1] - n_x))
 
+    @property
+    def noise_weights(self) -> Array:
+        """Weights as in `draw`, with only the terms that say how the noise follows itself."""
+        own = np.array(self.chosen, dtype=int) >= self.terms.shared
+        return self._likeliest * np.pad(own, (len(self._task.features), 0))
+
     def draw(self, rng: np.random.Generator, pairs: int) -> Array:
         """Weights (1 + 2 pairs, n_x, n_phi + len(chosen)): the likeliest, then opposite draws."""
         task, dynamics, n_phi = self._task, self._dynamics, self._dynamics.matrix.shape[1]

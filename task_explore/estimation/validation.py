@@ -17,7 +17,7 @@ from task_explore.task.task import Task
 HORIZONS = (1, 10, 50)
 FOLDS = 4
 _STRETCHES = 24  # that stand for long data
-_MOST_STARTS = 1500
+_SHORT, _STARTS = 3000, (100, 1500)  # steps; and the windows predicted in short and in long data
 
 
 class Validation(NamedTuple):
@@ -123,7 +123,7 @@ def _validated(data: DataSet, delay: int, rows: Rows, matrices: Array) -> Valida
     ]
     usable = np.zeros(len(data.states), dtype=bool)
     usable[steps] = True
-    lengths, most = run_lengths(usable)[steps], np.clip(len(steps) // 32, 48, _MOST_STARTS)
+    lengths, most = run_lengths(usable)[steps], _STARTS[len(steps) > _SHORT]
     chosen = [spread(np.flatnonzero(lengths >= ahead), most) for ahead in HORIZONS[1:]]
     found = [(errors, data.next_states[steps] - rows.states, errors)]
     for ahead, picks in zip(HORIZONS[1:], chosen, strict=True):

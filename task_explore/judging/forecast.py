@@ -25,7 +25,8 @@ from task_explore.records import LARGEST_VALUE, Array
 from task_explore.task.ranges import draw_starts, typical_goals
 
 LONG = 4  # horizons, in which a policy that fails must show it
-MODEL, LIKELIEST = -1, 0  # among the plants; the drawn ones follow
+# Among the plants: the model; the model under the measured noise; the likeliest. Drawn ones follow.
+MODEL, NOISY, LIKELIEST = -2, -1, 0
 _BLOCKS = 12  # of the innovations, whose scatter is the doubt in their size
 
 
@@ -59,6 +60,7 @@ class Forecast(NamedTuple):
     """Changes of the mean episode cost, as shares of the model's own."""
 
     bias: float  # on the likeliest plant
+    structural: float  # the part of that which is not due to its noise
     changes: Array  # (plants,): on each plausible one
     diverging: float  # the share of them that the policy fails to hold in the long run
     outings: list[Outing]  # one for each goal that was tried
@@ -80,17 +82,17 @@ def forecast(law: Policy, measured: Measured, rng: np.random.Generator) -> Forec
     pairs, shared, count = _FULL if affordable(law, 1024) == 1024 else _SPARING
     count = count if errors.findings or task.memory or len(measured.glitches) else shared
     weights, totals, outings = errors.draw(rng, pairs), 0.0, []
-    plants = np.repeat(np.arange(MODEL, len(weights)), [count, count, *[shared] * 2 * pairs])
-    sequences = np.r_[:count, :count, np.tile(range(shared), 2 * pairs)]
+    plants = np.repeat(np.arange(MODEL, len(weights)), [count] * 3 + [shared] * 2 * pairs)
+    sequences = np.r_[:count, :count, :count, np.tile(range(shared), 2 * pairs)]
     for goal in goals:
         lanes = _Lanes(plants, sequences, task.horizon, goal)
         path, sensed, costs = _episodes(law, measured, weights, lanes, rng)
         totals += costs.sum(axis=0)
         shown = Trajectory(*(part[:, :shared] for part in path))
         outings.append(Outing(shown, sensed[:, :shared], goal))
-    own, likeliest, drawn = np.split(np.asarray(totals), [count, 2 * count])
+    own, noisy, likeliest, drawn = np.split(np.asarray(totals), count * np.arange(1, 4))
     scale, centre = or_else(abs(own.mean())), likeliest[:shared].mean()
-    bias = (likeliest.mean() - own.mean()) / scale
+    bias, structural = (likeliest.mean() - np.mean([own, noisy], axis=1)) / scale
     spread = (drawn.reshape(-1, shared).mean(axis=1) - centre) / or_else(abs(centre))
     diverging = 0.0
     if errors.findings:  # on the model alone, the policy's validation has seen to that
@@ -98,7 +100,9 @@ def forecast(law: Policy, measured: Measured, rng: np.random.Generator) -> Forec
         lanes = _Lanes(each, each, LONG * task.horizon, goals[0])
         diverging = _diverges(_episodes(law, measured, weights, lanes, rng)[2]).mean()
     changes = bias + spread * abs(likeliest.mean()) / scale
-    return Forecast(float(bias), changes, float(diverging), outings)
+    return Forecast(
+        float(bias), float(structural) * bool(errors.findings), changes, float(diverging), outings
+    )
 
 
 def served(law: Policy, goal: Array, steps: int) -> Law:
@@ -130,7 +134,7 @@ def _episodes(
     task, delay, errors = law.task, law.dynamics.delay, measured.errors
     (noise, sensed), lags = _noise(law, measured, lanes, rng), errors.terms.lags
     start = draw_starts(task, rng, lanes.sequences.max() + 1)[lanes.sequences]
-    weights = weights[lanes.plants] * (lanes.plants != MODEL)[:, None, None]
+    weights = np.concatenate([weights, [0 * weights[0], errors.noise_weights]])[lanes.plants]
     states, misses = [start] * lags, [0 * start] * DRIFT
     model = task.basis_matrix(law.dynamics.matrix).T
     inputs: list[list[Array]] = []

@@ -26,6 +26,7 @@ from task_explore.threads import one_thread
 EXCESS = 0.1, 0.5  # that the weights' uncertainty adds
 BIAS = 0.2  # that the model's systematic error adds
 SPREAD = 0.4, 1.0  # by which one plausible plant in twenty, and one in four, is dearer
+LARGE_ERROR = 0.3  # from which on all of that counts as excess
 DIVERGING = 0.1  # of the plausible plants
 OVERFIT = 1.5  # held-out errors over fitted ones, at which they are the likeliest cause
 FLAWED = 0.05  # of a state's change, explained by a term outside the features
@@ -51,10 +52,7 @@ def judge(
     task, dynamics = model.task, model.dynamics
     if data.task.memory < task.memory:
         data = DataSet(task, *lift(task, data.episode, dynamics.delay))
-    rows, more = (
-        data.sample(dynamics.delay),
-        "record for longer" if logged else "explore for longer",
-    )
+    rows, more = data.sample(dynamics.delay), f"{'record' if logged else 'explore'} for longer"
     steps, judgement = len(rows.steps), Judgement(level="informative")
     spent = task.energy(rows.inputs) / (task.power * max(steps, 1))
     # More `power` helps only where the budget was what ran out.
@@ -80,7 +78,7 @@ def judge(
         measured = Measured(errors, opening, glitches, max(dynamics.transitions, steps))
         try:
             outlook = forecast(law := model.law(), measured, random_stream(seed, "verdict", 0))
-            judgement = _costs(model, outlook, bool(errors.findings))
+            judgement = _costs(model, outlook)
         except DataError as error:  # the law is undefined somewhere on its way
             found.append(Doubt("doubtful", f"The policy fails its check: {error}.", "check"))
         else:
@@ -108,15 +106,16 @@ def _percent(share: float) -> str:
     return f"{share:.0%}" if share < 10 else "over 1000%"
 
 
-def _costs(model: Model, outlook: Forecast, systematic: bool) -> Judgement:
+def _costs(model: Model, outlook: Forecast) -> Judgement:
     """The mean is a median over opposite pairs, or one plant that diverges would hide the rest.
 
-    A model that misjudges its own policy's cost may misjudge a better one's by as much (the
-    simulation lemma), so an error of either sign counts as excess.
+    An error that changes the policy's cost by some share also makes the policy a worse one: by
+    about as much if the share is large (the simulation lemma), and to second order if it is small.
     """
     own = np.nan_to_num(model.nominal_cost, nan=LARGEST_VALUE)
     middle = np.median(outlook.changes.reshape(2, -1).mean(axis=0))
-    misjudged = min(abs(outlook.bias), abs(1 + outlook.bias)) * systematic
+    misjudged = min(abs(outlook.structural), abs(1 + outlook.bias))
+    misjudged *= min(misjudged / LARGE_ERROR, 1.0)
     changes = np.array([middle, *np.quantile(outlook.changes, [0.05, 0.95]), misjudged])
     with np.errstate(all="ignore"):
         costs = np.array([own, own, own, 0.0]) + abs(own) * changes

@@ -81,7 +81,7 @@ def test_a_lag_that_the_model_cannot_hold_is_counted_in_its_costs():
     assert model.verdict != "informative"
     assert "allow `memory`" in " ".join(model.notes)
     assert abs(model.expected_cost - real) < abs(model.nominal_cost - real) / 2
-    assert model.predicted_excess > 5 * model.sampling_excess
+    assert model.predicted_excess > 2 * model.sampling_excess
 
 
 def test_a_missing_term_is_named_as_a_feature_and_counted():
@@ -111,6 +111,7 @@ def test_a_wrong_known_equation_is_named(speed):
 def test_a_known_equation_may_differ_from_the_truth_by_its_integration_rule():
     model = learned(explored(size=6, gains=(60, 12), late=1.0), FORGETFUL)
     assert "contradict" not in " ".join(model.notes)
+    assert learned(explored(late=1.0)).predicted_excess < 0.02 * model.expected_cost
 
 
 def test_one_glitch_draws_a_remark_and_many_a_doubt():
