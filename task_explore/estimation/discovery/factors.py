@@ -33,7 +33,6 @@ KINDS = {
 SERIES = ("power", "sine", "cosine")  # any smooth function is a sum of their products
 MOVABLE = ("above", "below", "step", "hill", "cam")
 RESIZABLE = ("friction", "saturation", "step", "hill", "cam")
-HIGHEST_POWER, HIGHEST_HARMONIC = 3, 6
 
 
 class Signal(NamedTuple):
@@ -41,6 +40,7 @@ class Signal(NamedTuple):
 
     name: str  # an expression
     is_angle: bool
+    is_input: bool
     centre: float  # about which it is expanded: zero, unless the data are far from there
     scale: float  # the root mean square about the centre
     low: float
@@ -99,20 +99,24 @@ def significant(value: float, digits: int = 3) -> float:
     return float(f"{value:.{digits}g}")
 
 
-def describe(name: str, values: Array, is_angle: bool, usual: float = 0.0) -> Signal:
-    """The signal with these values. Physics is simplest about `usual`, if the data come near it."""
-    low, high = float(values.min()), float(values.max())
+def describe(name: str, values: Array, is_angle: bool, trim: float | None) -> Signal:
+    """The signal with these values. An input has a `trim`.
+
+    Physics is simplest about zero or the trim, if the data come near it.
+    """
+    low, high, centre = float(values.min()), float(values.max()), trim or 0.0
+    signal = Signal(name, is_angle, trim is not None, 0.0, 1.0, low, high)
     if is_angle:
-        return Signal(name, True, 0.0, 1.0, low, high)
-    span = high - low
-    if not low - span <= usual <= high + span:
-        usual = Signal(name, False, 0.0, span or 1.0, low, high).rounded(float(np.median(values)))
-    return Signal(name, False, usual, float(np.sqrt(np.mean((values - usual) ** 2))), low, high)
+        return signal
+    if not 2 * low - high <= centre <= 2 * high - low:
+        centre = signal._replace(scale=high - low).rounded(float(np.median(values)))
+    return signal._replace(centre=centre, scale=float(np.sqrt(np.mean((values - centre) ** 2))))
 
 
 def series(signal: Signal, highest: int) -> list[Factor]:
     """Powers, or for an angle harmonics, up to this order."""
-    kinds, most = (SERIES[1:], HIGHEST_HARMONIC) if signal.is_angle else (SERIES[:1], HIGHEST_POWER)
+    kinds = SERIES[1:] if signal.is_angle else SERIES[:1]
+    most = 6 if signal.is_angle else 2 if signal.is_input else 3
     orders = range(1, min(highest, most) + 1)
     return [Factor(signal, kind, signal.centre, order) for order in orders for kind in kinds]
 

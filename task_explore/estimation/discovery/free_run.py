@@ -2,10 +2,9 @@
 
 A real robot's one-step errors are mostly noise and fast effects. Terms that explain those can make
 a model drift or diverge. Here a few tame terms are fitted by the output-error method instead,
-under the same hierarchical prior, and are kept only if they simulate held-out data better.
+under the same hierarchical prior.
 """
 
-from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 
@@ -16,8 +15,7 @@ from task_explore.estimation.data import DataSet
 from task_explore.estimation.discovery.choice import MOST_ROWS, Problem
 from task_explore.estimation.discovery.evidence import Prior, Sums, best_prior, posterior
 from task_explore.estimation.discovery.library import Library, Term
-from task_explore.estimation.linear import or_else
-from task_explore.estimation.validation import folds, run_lengths
+from task_explore.estimation.validation import run_lengths
 from task_explore.estimation.windows import Windows
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array
@@ -27,56 +25,17 @@ MOST_UNKNOWNS = 300
 # Simulation errors are the model's own, and do not average out as noise does. However long the
 # log, each state's count as so many independent ones.
 INDEPENDENT = 100.0
-_SHOWN = 4.0  # squared standard errors at which a term stays
-_BETTER = 0.8  # the share of the other model's mean square error that this one must stay within
+SHOWN = 4.0  # squared standard errors at which a term stays
 _MOST_WORK = 1e9  # multiplications for one curvature
 
 
-def free_run_fit(
-    base: DataSet, other: DataSet, dynamics: Dynamics, refit: Callable[[DataSet], Dynamics]
-) -> "OutputError | None":
-    """Non-linear terms for the task of `base` and their model, if that is the better simulator.
-
-    `dynamics` is the model to beat. It was fitted to `other`, the same steps, as `refit` does.
-    """
-    delay, usable = dynamics.delay, base.whole(dynamics.delay)
-    if usable.sum() < 10 * SHORTEST or 2 * base.task.identity.size > MOST_UNKNOWNS:
-        return None
-    found = OutputError(base, delay)
-
-    def gain(data: DataSet, rival: Dynamics, fit: OutputError) -> float:
-        errors = [
-            np.log(_windows(replace(data, task=task), delay, ahead).errors(matrix))
-            for task, matrix in ((other.task, rival.matrix), (fit.task, fit.matrix))
-            for ahead in found.horizons
-        ]
-        return float(np.subtract(*np.array_split(np.array(errors), 2)).mean())
-
-    # Held-out stretches of a log that repeats itself flatter a large model, so terms have a price.
-    given = len(base.task.features)
-    spared = _complexity(other, dynamics, given) - _complexity(
-        found.data, found.dynamics(base), given
-    )
-    needed = -np.log(_BETTER) - _SHOWN * spared / INDEPENDENT
-    if not found.terms or gain(base, dynamics, found) < needed:
-        return None
-    gains = [
-        gain(test, refit(replace(train, task=other.task)), found.refitted(train))
-        for train, test in folds(base)
-    ]
-    return found if np.median(gains) > needed else None
+def affordable(data: DataSet, delay: int) -> bool:
+    """Whether the data are long enough, and the task small enough, for `OutputError`."""
+    small = 1.5 * data.task.identity.size <= MOST_UNKNOWNS
+    return small and data.whole(delay).sum() >= 10 * SHORTEST
 
 
-def _complexity(data: DataSet, dynamics: Dynamics, given: int) -> float:
-    """How many added terms a state has on average. One that grows as a power k counts k times."""
-    rows = data.sample(dynamics.delay, 100)
-    near, far = (np.abs(data.features(by * rows.states, by * rows.inputs)) for by in (1e2, 1e3))
-    powers = np.log10(or_else(far.max(axis=0)) / or_else(near.max(axis=0))).clip(1)
-    variances = dynamics.covariance.diagonal(axis1=1, axis2=2)
-    return float(((dynamics.matrix**2 > _SHOWN * variances) * powers)[:, given:].sum(axis=1).mean())
-
-
-def _windows(data: DataSet, delay: int, ahead: int) -> Windows:
+def windows(data: DataSet, delay: int, ahead: int) -> Windows:
     """Evenly spread, so that about three cover each step where time allows."""
     usable, entries = data.whole(delay), data.task.identity.size
     affordable = _MOST_WORK / (ahead * entries**2 * len(data.task.learned_rows))
@@ -90,7 +49,7 @@ class OutputError:
     """Levenberg-Marquardt on ever longer windows, with the prior refitted to each linearisation."""
 
     def __init__(self, data: DataSet, delay: int) -> None:
-        self.data, self._delay = data, delay
+        self._data, self._delay = data, delay
         rows = data.sample(delay, MOST_ROWS)
         self._problem, self._library = problem, library = (
             Problem(data.task, rows),
@@ -114,14 +73,11 @@ class OutputError:
         longest = run_lengths(data.whole(delay)).max()
         self._minimise()
         while 2 * (ahead := GROWTH * self.horizons[-1]) <= longest:
-            before, windows = dict(vars(self)), _windows(self.data, delay, ahead)
+            before, longer = dict(vars(self)), windows(self._data, delay, ahead)
             self.horizons = [*self.horizons, ahead]
             self._minimise()
             # A robot that needs feedback to stay put cannot be simulated for long.
-            if (
-                np.log(windows.errors(self.matrix) / windows.errors(self._choice.centre)).mean()
-                > -1
-            ):
+            if np.log(longer.errors(self.matrix) / longer.errors(self._choice.centre)).mean() > -1:
                 vars(self).update(before)
                 break
         self._set_terms(self._eliminated())
@@ -131,15 +87,12 @@ class OutputError:
     def matrix(self) -> Array:
         return self._choice.matrix(self._weights)
 
-    def refitted(self, data: DataSet) -> "OutputError":
-        """The same terms on other data."""
-        other = copy(self)
-        other.data = replace(data, task=self.task)
-        other._minimise()
-        return other
-
     def refit(self, data: DataSet) -> Dynamics:
-        return self.refitted(data).dynamics(data)
+        """The same terms, fitted to other data."""
+        other = copy(self)
+        other._data = replace(data, task=self.task)
+        other._minimise()
+        return other.dynamics(data)
 
     def _set_terms(self, terms: list[Term]) -> None:
         given = len(self._library.centring)
@@ -148,11 +101,11 @@ class OutputError:
         self._weights, self._prior = self._weights[:, kept], self._prior._replace(boosts=boosts)
         self.terms, self._choice = terms, self._problem.choice(self._library, terms, [], True)
         self.task = self._choice.task
-        self.data = replace(self.data, task=self.task)
+        self._data = replace(self._data, task=self.task)
 
     def _minimise(self) -> None:
         library, choice, shape = self._library, self._choice, self._weights.shape
-        scales = [_windows(self.data, self._delay, ahead) for ahead in self.horizons]
+        scales = [windows(self._data, self._delay, ahead) for ahead in self.horizons]
         share, count = INDEPENDENT / len(scales), INDEPENDENT * shape[0]
         entries = np.kron(np.diag(choice.sizes), choice.scaling)
         attributes = np.vstack([library.given_attributes, library.attributes(self.terms)])
@@ -161,7 +114,7 @@ class OutputError:
         belief = np.tile([library.weight_means, library.weight_deviations], shape[0])
 
         # A fit could hide an instability that only longer windows show.
-        beyond = _windows(self.data, self._delay, GROWTH * self.horizons[-1])
+        beyond = windows(self._data, self._delay, GROWTH * self.horizons[-1])
         tolerated = np.maximum(4 * beyond.errors(choice.centre), 2 * beyond.errors(self.matrix))
 
         def loss(weights: Array) -> float:
@@ -207,7 +160,7 @@ class OutputError:
         while left:
             variance = np.maximum(covariance.diagonal()[left], 1e-14 * fit.errors[left] ** 2)
             scores = mean[left] ** 2 / variance
-            if scores.min() > _SHOWN:
+            if scores.min() > SHOWN:
                 break
             gone = left.pop(scores.argmin())
             share = covariance[gone] / variance[scores.argmin()]

@@ -28,6 +28,7 @@ _GENERAL = {
     "order": (-1.5, 1.0),
     "rarity": (-1.0, 0.3),
     "lag": (-1.0, 1.0),
+    "input bends": (-2.0, 1.5),  # forces add up, so most robots are affine in their inputs
 }
 _PRESENCE, _ORDER = 3.0, 1.0  # deviations of the weights of each signal, and of its order
 
@@ -76,7 +77,7 @@ class Library:
             zip(self.signals, phi.places(signals), strict=True)
         ):
             if place is not None:
-                self.given_attributes[place, [2, 5 + 2 * index, 6 + 2 * index]] = 1.0
+                self.given_attributes[place, [2, 6 + 2 * index, 7 + 2 * index]] = 1.0
                 self.centring[constant, place] = -signal.centre / features[0, constant]
         sizes = np.sqrt(np.mean((features[: self.count] @ self.centring) ** 2, axis=0))
         self.centring /= or_else(sizes, expected_sizes(task).features)
@@ -101,10 +102,11 @@ class Library:
             size = np.sqrt(np.mean(column[: self.count] ** 2)) if factor.kind == "power" else size
         self._sizes[number] = size = size or 1.0
         self._columns[number] = column / size
-        own = 5 + 2 * self.signals.index(factor.signal)
+        own = 6 + 2 * self.signals.index(factor.signal)
         self._attributes[number] = 0.0
         places = [2, 3, own, own + 1]
         self._attributes[number, places] = factor.order, KINDS[factor.kind].rarity, 1, factor.order
+        self._attributes[number, 5] = factor.order * factor.signal.is_input
         return number
 
     def _padded(self, terms: Sequence[Term]) -> np.ndarray:
@@ -128,6 +130,7 @@ class Library:
         """(terms, attributes)."""
         table = self._attributes[self._padded(terms)].sum(axis=1)
         table[:, 0], table[:, 1] = 1.0, (table[:, 2] > 1) | (table[:, 3] > 0)
+        table[:, 5] = np.maximum(table[:, 5] - 1, 0)
         return table
 
     def in_series(self, terms: Sequence[Term]) -> Mask:
@@ -213,7 +216,7 @@ def _signals(task: Task, rows: Rows, midway: bool) -> tuple[Formulas, list[Signa
         usual |= {f"past({name}, 1)": usual[name] for name in task.inputs if hidden}
         names = measured + hidden + list(usual)
     signals = [
-        factors.describe(name, values, name in task.angles, usual.get(name, 0.0))
+        factors.describe(name, values, name in task.angles, usual.get(name))
         for name, values in zip(names, formulas_of(task, names)(points).T, strict=True)
         if np.ptp(values) > 1e-9 * np.abs(values).max()
     ]
