@@ -113,9 +113,8 @@ def contradicted_equations(data: DataSet, delay: int) -> Iterator[Doubt]:
     starts = starts[run_lengths(np.r_[rows.follows[1:], False])[starts] >= length - 1]
     sums = table[starts + np.arange(length)[:, None]].sum(axis=0)
     missed, measured, later, causes = np.hsplit(sums, len(checked) * np.arange(1, 4))
-    missed -= later * np.clip(
-        (missed * later).sum(axis=0) / or_else(column_norms(later) ** 2), 0, 1
-    )
+    place = (missed * later).sum(axis=0) / or_else(column_norms(later) ** 2)
+    missed -= later * place.clip(0, 1)
     columns = causes.shape[1] + 1
     if (freedom := len(sums) - columns) < LEAST_FREEDOM / 2:
         return

@@ -26,7 +26,7 @@ from task_explore.threads import one_thread
 EXCESS = 0.1, 0.5  # that the weights' uncertainty adds
 BIAS = 0.2  # that the model's systematic error adds
 SPREAD = 0.4, 1.0  # by which one plausible plant in twenty, and one in four, is dearer
-LARGE_ERROR = 0.3  # from which on all of that counts as excess
+LARGE_ERROR = 0.5  # from which on all of that counts as excess
 DIVERGING = 0.1  # of the plausible plants
 OVERFIT = 1.5  # held-out errors over fitted ones, at which they are the likeliest cause
 FLAWED = 0.05  # of a state's change, explained by a term outside the features
@@ -145,12 +145,7 @@ def _systematic(
     model: Model, measured: Measured, outlook: Forecast, remedy: str
 ) -> Iterator[Doubt]:
     """Whether the policy suffers from what the data show the model to lack."""
-    task, dynamics, errors, glitches = (
-        model.task,
-        model.dynamics,
-        measured.errors,
-        measured.glitches,
-    )
+    task, dynamics, (errors, _, glitches, _) = model.task, model.dynamics, measured
     if outlook.diverging > DIVERGING:
         effect = f"The policy runs away on {outlook.diverging:.0%} of the plants that fit the data"
     elif not outlook.bias <= BIAS:
