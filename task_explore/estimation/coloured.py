@@ -137,7 +137,7 @@ def coloured_loop(fit: SampleFit) -> tuple[Array, Array] | None:
     effects = solution.matrix.T[fit.learned] * fit.task.feature_map.uses[:, len(fit.learned) :].any(
         axis=1
     )
-    spreads = column_norms(np.linalg.pinv(solution.tables[..., :-1]).swapaxes(1, 2))
+    spreads = np.linalg.norm(np.linalg.pinv(solution.tables[..., :-1]), axis=2)
     shown = (np.abs(effects) > SURE * spreads).any()
     return (feedback, solution.matrix) if shown and not solution.refuted else None
 

@@ -36,7 +36,7 @@ class Evidence(NamedTuple):
     variance: Array  # (n_learned,): of the residuals with no past
 
 
-def evidence(task: Task, table: Array, lags: Array, count: int, least: Array) -> Evidence:
+def evidence(task: Task, table: Array, lags: Steps, count: int, least: Array) -> Evidence:
     """`table` is [features, learned targets], or a factor of it, for `count` transitions.
 
     `lags` (n_phi,) says how far back each feature reaches. Residuals below `least` are rounding.
@@ -130,7 +130,7 @@ def _affordable(task: Task, length: int, runs: Steps) -> bool:
     n_z = len(task.states) + length * (len(task.states) + len(task.inputs))
     small = n_phi <= MOST_FEATURES and n_z <= MOST_STATES
     small &= n_phi * len(task.learned_rows) <= MOST_ENTRIES
-    return small and count >= max(_ROWS_A_FEATURE * n_phi, 0.7 * len(runs))
+    return bool(small and count >= max(_ROWS_A_FEATURE * n_phi, 0.7 * len(runs)))
 
 
 def _table(data: DataSet, steps: Steps, delay: int, length: int) -> Array:
