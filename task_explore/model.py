@@ -13,7 +13,7 @@ from task_explore.control.design import controller_design
 from task_explore.control.policy import Policy, checked_history
 from task_explore.control.remembering import RememberingPolicy, checked_past
 from task_explore.errors import DataError, shorten
-from task_explore.estimation.verdict import Doubt, Judgement
+from task_explore.estimation.verdict import Doubt, Judgement, Level
 from task_explore.files import write_atomically
 from task_explore.models.dynamics import Dynamics, covariance_root, predict
 from task_explore.models.memory import lift_state
@@ -56,7 +56,7 @@ class Model:
         return self.full.task.memory
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Level:
         """One of "informative", "doubtful" and "uninformative". Unchecked is doubtful at best."""
         if self.judgement:
             return self.judgement.level

@@ -3,6 +3,7 @@
 Shapes use n_x states, n_u inputs, n_phi features and n_learned learned states.
 """
 
+import math
 import zlib
 from typing import NamedTuple
 
@@ -45,7 +46,9 @@ def checked_vectors(values: ArrayLike, names: list[str], what: str, batch: bool 
     if (array.shape[-1:] if batch else array.shape) != (len(names),):
         shape = f"(..., {len(names)})" if batch else f"({len(names)},)"
         raise DataError(f"{what} has shape {array.shape}, not {shape}: give {', '.join(names)}")
-    if not np.abs(array).max(initial=0.0) < LARGEST_VALUE:
+    # One vector is checked at every step, and plain floats are several times quicker.
+    small = array.ndim == 1 and math.hypot(*array.tolist()) < LARGEST_VALUE
+    if not (small or is_number(array).all()):
         place = tuple(np.argwhere(~is_number(array))[0])
         raise DataError(
             f"{what} has {names[place[-1]]} = {array[place]}: give finite numbers, below "

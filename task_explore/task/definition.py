@@ -326,7 +326,8 @@ class TaskDefinition:
 
     def energy(self, inputs: ArrayLike) -> float:
         """What these inputs, (..., n_u), take from the budget."""
-        return float(np.square((np.asarray(inputs) - self.trim_input) / self.input_scale).sum())
+        departures = np.subtract(inputs, self.trim_input) / self.input_scale
+        return float(np.vdot(departures, departures))
 
     def basis_matrix(self, matrix: Array) -> Array:
         """(..., n_x, n_basis): all next states from the basis, for A of (..., n_learned, n_phi)."""
