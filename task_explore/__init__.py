@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+# ruff: noqa: F401
 if TYPE_CHECKING:
     from task_explore.controller import Controller
     from task_explore.errors import DataError, TaskError, TaskExploreError
@@ -13,19 +14,6 @@ if TYPE_CHECKING:
     from task_explore.task.task import Task, load_task
 
 __version__ = "0.1.0"
-__all__ = [
-    "Controller",
-    "DataError",
-    "Episode",
-    "Learner",
-    "Model",
-    "NullSpaceAgent",
-    "Task",
-    "TaskError",
-    "TaskExploreError",
-    "load_model",
-    "load_task",
-]
 
 # Names load on first use, so that the command line starts without the numerical libraries.
 _MODULES = {
@@ -41,6 +29,7 @@ _MODULES = {
     "load_model": "model",
     "load_task": "task.task",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from task_explore.adaptation.forgetting import ChangePoints
 from task_explore.control.design import controller_design
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.estimator import Estimator
@@ -108,6 +109,7 @@ class Analyst:
         # The latest fits to assess, by their episodes. Each is assessed when first needed.
         self._checkpoints: dict[int, Dynamics | Model] = {}
         self._latest: dict[bool, Model] = {}
+        self.change_points = ChangePoints()
         self._checked = self.estimator.full.model_task  # that of the checkpoints
         if prior is not None or task.nominal is not None:
             self._checkpoints[0] = self.estimator.full.fitted().dynamics
@@ -118,10 +120,15 @@ class Analyst:
 
         One that was not exploration, such as a trial of the policy, is not `counted`.
         """
+        before = (self._latest.get(False) or self._estimate()) if counted else None
         self.estimator.add(episode)
+        if prior := before and self.change_points.changed(before, episode):
+            self._prior = prior
+            self.estimator = estimator_for(self.task, self.estimator.method, self.seed, prior)
+            self.estimator.add(episode)
         self.episodes += counted
         self._latest = {}
-        changed = (
+        changed = bool(prior) or (
             self.estimator.restructures and self.estimator.full.model_task is not self._checked
         )
         if changed:
@@ -154,14 +161,26 @@ class Analyst:
             self._latest[final] = model
         return self._latest[final]
 
+    def _estimate(self) -> Model:
+        """The interim model without its policy."""
+
+        def bare(estimator: Estimator) -> Model:
+            (data, dynamics, *_), none = estimator.fitted(), np.zeros((0, 0))
+            return Model(data.task, dynamics, self.episodes, none, none, False, [])
+
+        full = bare(self.estimator.full)
+        model = replace(bare(self.estimator), lifted=full) if full.task.memory else full
+        return replace(model, reach=self.estimator.reach(self._prior and self._prior.reach))
+
     def _judged(self, model: Model, data: DataSet) -> Model:
+        remarks = self.change_points.found[-1:] + limit_notes(model, self.seed)
         return judge(
             model,
             data,
             self.seed,
             outliers=self.estimator.outliers,
             prior=self._prior,
-            doubts=[Doubt("informative", note) for note in limit_notes(model, self.seed)],
+            doubts=[Doubt("informative", note) for note in remarks],
         )
 
     def _interim(self, task: Task, dynamics: Dynamics) -> Model:

@@ -53,6 +53,11 @@ class Learner:
         """What the robot has made of the policies so far, oldest first."""
         return self.acceptance.trials
 
+    @property
+    def changes(self) -> list[str]:
+        """A sentence for each time that the robot was found to have changed between episodes."""
+        return list(self.analyst.change_points.found)
+
     def begin_trial(self) -> bool:
         """Make the next episode one of the policy's trial. False once no more of them is due."""
         if self._rows:

@@ -13,6 +13,7 @@ from task_explore.analyst import Analyst, assess, estimator_for, with_memory, wi
 from task_explore.estimation.checks import Checks, checked, predicts_better, refined_fit
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.estimator import Estimator, Fitted
+from task_explore.estimation.log_features import for_logs
 from task_explore.estimation.validation import excerpt
 from task_explore.estimation.verdict import Doubt
 from task_explore.judging.doubts import poor_prediction
@@ -85,15 +86,14 @@ def _fits(estimator: Estimator, refine: bool | None, keep: bool) -> tuple[Fitted
 
     One step ahead it always helps, also where it only echoes a term that the features lack.
     """
-    plain = refined_fit(estimator.fitted(final=True), refine)
+    plain = refined_fit(for_logs(estimator, refine), refine)
     if estimator.full is estimator:
         return plain, plain
-    full = estimator.full.fitted(final=True)
+    full = for_logs(estimator.full, refine)
     if not (keep or plain.coloured or estimator.needs_memory):
         estimator.forget_memory()
-        rival = estimator.fitted(final=True)
-        same = rival.dynamics.delay == plain.dynamics.delay
-        rival = plain if same else refined_fit(rival, refine)
+        same = estimator.fit().delay == plain.dynamics.delay
+        rival = plain if same else refined_fit(for_logs(estimator, refine), refine)
         if not predicts_better(full, rival):
             return rival, rival
     return plain, refined_fit(full, refine)

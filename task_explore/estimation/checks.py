@@ -49,9 +49,9 @@ def predicts_better(fitted: Fitted, rival: Fitted) -> bool:
     """Whether a model's errors many steps ahead are clearly below those of a simpler `rival`."""
     errors = []
     for each in (fitted, rival):
-        data = excerpt(each.data)
-        windows = multistep.Windows(data, data.whole(each.dynamics.delay), smooth=False)
-        errors.append(windows.errors(each.dynamics))
+        data, delay = excerpt(each.data), each.dynamics.delay
+        windows = multistep.windows(data, data.whole(delay), delay, smooth=False)
+        errors.append(windows.errors(each.dynamics.matrix))
     return _ratio(*errors) < CLEARLY_BETTER
 
 
@@ -62,6 +62,8 @@ def _ratio(squares: Array, others: Array) -> float:
 
 def refined_fit(fitted: Fitted, refine: bool | None) -> Fitted:
     """Fitted anew to the error many steps ahead. With `refine` None, held-out errors decide."""
+    if fitted.refined:
+        return fitted
     data, dynamics, forced = excerpt(fitted.data), fitted.dynamics, bool(refine)
     if refine is None:
         # Where the estimator's assumptions about the residuals hold, nothing beats it.
@@ -75,8 +77,8 @@ def refined_fit(fitted: Fitted, refine: bool | None) -> Fitted:
     for train, test in folds(data):
         fit = fitted.refit(train)
         better = multistep.refined(train, fit, smooth)
-        windows = multistep.Windows(test, test.whole(fit.delay), smooth)
-        errors.append([windows.errors(better), windows.errors(fit)])
+        windows = multistep.windows(test, test.whole(fit.delay), fit.delay, smooth)
+        errors.append([windows.errors(better.matrix), windows.errors(fit.matrix)])
         changes.append(better.matrix - fit.matrix)
     ratio = _ratio(*np.sum(errors, axis=0))
     closed_loop = any(each.closed_loop for each in excitations(data, dynamics.delay))

@@ -12,10 +12,9 @@ from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
 from task_explore.estimation.data import DataSet, Mask, spread
-from task_explore.estimation.linear import ROUNDING, or_else
-from task_explore.estimation.validation import predicted, run_lengths
+from task_explore.estimation.linear import or_else
+from task_explore.estimation.windows import Windows
 from task_explore.models.dynamics import Dynamics, covariance_root, linearise
-from task_explore.models.rollout import Trajectory
 from task_explore.records import Array
 
 AHEAD = 20  # steps
@@ -24,61 +23,12 @@ PRIOR_WEIGHT = 1e-4  # of the one-step fit: an entry may go 100 of its standard 
 _MOST_WORK = 3e7  # multiplications for each step ahead
 
 
-class Windows:
-    """Stretches of the data that are predicted from their first state and their inputs alone.
-
-    `smooth` takes from those states any noise that flips at each step, which a model would
-    otherwise ring in order to predict.
-    """
-
-    def __init__(self, data: DataSet, usable: Mask, smooth: bool) -> None:
-        self.data, task = data, data.task
-        affordable = np.clip(_MOST_WORK // (len(task.states) * task.identity.size**2), 200, 1500)
-        self.starts = starts = spread(np.flatnonzero(usable), int(affordable))
-        self._first = data.states[starts]
-        around = data.states[starts - 1] + data.next_states[starts]
-        follows = usable[starts - 1] & (starts > 0) & smooth
-        self._first[follows] = (self._first / 2 + around / 4)[follows]
-        # Later steps count more: the first ones mostly repeat the noise of the starting state.
-        ahead = np.arange(AHEAD)[:, None]
-        weights = (ahead + 1.0) * (ahead < run_lengths(usable)[starts])
-        self._weights = weights / max(weights.sum(), 1.0)
-        self._logged = data.next_states.take(starts + ahead, axis=0, mode="clip")
-        sizes = np.abs(self._first[:, task.learned_rows]).max(axis=0, initial=0.0)
-        self._least = (ROUNDING * or_else(sizes)) ** 2
-
-    def _predict(self, dynamics: Dynamics) -> tuple[Trajectory, Array, Array]:
-        path = predicted(self.data, dynamics, self.starts, AHEAD, self._first)
-        misses = np.nan_to_num((path.states[1:] - self._logged)[..., self.data.task.learned_rows])
-        return path, misses, self._least + np.tensordot(self._weights, misses**2)
-
-    def errors(self, dynamics: Dynamics) -> Array:
-        """The mean square error of each learned state."""
-        return self._predict(dynamics)[2]
-
-    def gauss_newton(self, dynamics: Dynamics) -> tuple[Array, Array]:
-        """For half the sum of the logs of `errors`, over the n entries of A, row by row.
-
-        Gives the curvature (n, n), and each window's part of the gradient (windows, n), by
-        forward sensitivities.
-        """
-        task, size, n_phi = self.data.task, dynamics.matrix.size, dynamics.matrix.shape[1]
-        path, misses, errors = self._predict(dynamics)
-        sensitivity = np.zeros((len(self.starts), len(task.states), size))
-        curvature, scores = np.zeros((size, size)), np.zeros((len(self.starts), size))
-        for ahead, (miss, weights) in enumerate(zip(misses, self._weights, strict=True)):
-            x, u = path.states[ahead], path.acting[ahead]
-            slopes = linearise(task, dynamics.matrix, x, u)[..., : len(task.states)]
-            sensitivity, values = slopes @ sensitivity, self.data.features(x, u)
-            for index, row in enumerate(task.learned_rows):
-                sensitivity[:, row, index * n_phi : (index + 1) * n_phi] += values
-            np.clip(sensitivity, -1e30, 1e30, out=sensitivity)
-            scale = np.sqrt(weights[:, None] / errors)
-            weighted = sensitivity.take(task.learned_rows, axis=1)
-            weighted *= scale[..., None]
-            curvature += weighted.reshape(-1, size).T @ weighted.reshape(-1, size)
-            scores += ((miss * scale)[:, None] @ weighted)[:, 0]
-        return curvature, scores
+def windows(data: DataSet, usable: Mask, delay: int, smooth: bool) -> Windows:
+    """As many stretches of `AHEAD` steps as time allows."""
+    task = data.task
+    affordable = np.clip(_MOST_WORK // (len(task.states) * task.identity.size**2), 200, 1500)
+    starts = spread(np.flatnonzero(usable), int(affordable))
+    return Windows(data, usable, delay, starts, AHEAD, smooth)
 
 
 def rings(data: DataSet, dynamics: Dynamics) -> bool:
@@ -94,7 +44,7 @@ def refined(data: DataSet, one_step: Dynamics, smooth: bool) -> Dynamics:
     if not usable.any():
         return one_step
     weight = PRIOR_WEIGHT / max(usable.sum() / AHEAD, 1.0)
-    problem = _Problem(Windows(data, usable, smooth), one_step, weight)
+    problem = _Problem(windows(data, usable, one_step.delay, smooth), one_step, weight)
     # An unstable start is far from every minimum; standing still never is.
     still = np.where(np.isnan(task.known_matrix), task.identity, task.known_matrix)
     starts = [replace(one_step, matrix=still), *[one_step] * (not smooth)]
@@ -117,7 +67,9 @@ class _Problem:
 
     def loss(self, dynamics: Dynamics) -> float:
         offset = self._inverse @ (dynamics.matrix - self._centre).ravel()
-        return (np.log(self._windows.errors(dynamics)).sum() + self._weight * offset @ offset) / 2
+        return (
+            np.log(self._windows.errors(dynamics.matrix)).sum() + self._weight * offset @ offset
+        ) / 2
 
     def minimised(self, start: Dynamics) -> Dynamics:
         """By Gauss-Newton with Powell's dogleg, each unknown scaled by its first curvature."""
@@ -129,7 +81,7 @@ class _Problem:
         @lru_cache(maxsize=1)
         def derivatives(*z: float) -> tuple[Array, Array]:
             dynamics = model(np.array(z))
-            curvature, scores = self._windows.gauss_newton(dynamics)
+            curvature, scores = self._windows.gauss_newton(dynamics.matrix)
             offset = self._inverse @ (dynamics.matrix - self._centre).ravel()
             return (
                 scores.sum(axis=0) @ self._root + self._weight * offset,
@@ -156,7 +108,7 @@ def with_sandwich_covariance(data: DataSet, dynamics: Dynamics, smooth: bool) ->
     usable = data.whole(dynamics.delay)
     if not usable.any():
         return dynamics
-    curvature, scores = Windows(data, usable, smooth).gauss_newton(dynamics)
+    curvature, scores = windows(data, usable, dynamics.delay, smooth).gauss_newton(dynamics.matrix)
     count, root = len(scores), _root(dynamics)
     stretches = np.clip(count // (3 * AHEAD), 4, 30)
     firsts = np.unique(np.linspace(0, count, stretches, endpoint=False).astype(int))

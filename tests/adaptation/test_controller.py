@@ -9,7 +9,7 @@ import pytest
 
 import task_explore as te
 from task_explore.adaptation import adapter
-from tests.adaptation.robots import CART, HOIST, PD, Robot, learned, serve, swaying
+from tests.adaptation.robots import CART, HOIST, PD, Robot, explore, learned, serve, swaying
 
 CART_ROBOT, HOIST_ROBOT = Robot(CART, noise=0.003), Robot(HOIST, gravity=9.8)
 
@@ -143,3 +143,11 @@ def test_bad_input_is_refused(cart):
         te.Controller(cart).act([0, 0], {"targt": 1})
     with pytest.raises(te.TaskExploreError, match="never served"):
         te.Controller(te.Learner(cart.task).model())
+
+
+def test_a_learner_that_is_carried_on_forgets_what_has_changed():
+    learner = explore(te.Learner(HOIST_ROBOT.task, "random"), replace(HOIST_ROBOT), 5)
+    assert learner.changes == []
+    explore(learner, replace(HOIST_ROBOT, mass=1.5, seed=1), 2)
+    assert learner.model().matrix[0, 2:] == pytest.approx([0.02 / 1.5, -0.196], rel=0.03)
+    assert len(learner.changes) == 1 and "'force'" in learner.changes[0]
