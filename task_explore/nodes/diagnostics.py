@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 
 from task_explore.nodes.base import ERROR, OK, SEND, WARN, GraphNode
@@ -20,6 +21,7 @@ from task_explore.runtime.supervision import (
     SERVE,
     Supervision,
 )
+from task_explore.task.task import Task
 
 PERIOD = 1.0  # s between diagnostics
 STARTING = 5.0  # s for which an objection stands before it is worth a line in the log
@@ -29,7 +31,7 @@ LONG_WAIT = 30.0  # s between lines about a node that is awaited
 class Diagnostics:
     """A status at each change, and diagnostics once a second."""
 
-    def __init__(self, node: GraphNode, machine: Supervision) -> None:
+    def __init__(self, node: GraphNode, machine: Supervision, task: Task) -> None:
         self._node, self._machine = node, machine
         topic = node.robot_topic("/diagnostics")
         self._publisher = node.create_publisher(DiagnosticArray, topic, SEND)
@@ -43,6 +45,9 @@ class Diagnostics:
         self._how = f"call {node.get_namespace()}/start"
         if options.keyboard:
             self._how = "type start and Enter (Enter alone stops the robot)"
+        spans = zip(task.states, task.start_state, np.abs(task.start_spread).sum(1), strict=True)
+        ranges = [f"{name} {x - by:g} to {x + by:g}" for name, x, by in spans if by]
+        self._starts = f" (vary it: {', '.join(ranges)})" if ranges else ""
         self._printer = ThreadPoolExecutor(1)
 
     def hear(self, status: Any) -> None:
@@ -75,7 +80,7 @@ class Diagnostics:
         elif machine.wants_placing and machine.reset.braking:
             text = "the fallback is braking: keep clear"
         elif machine.wants_placing and machine.cleared:
-            text = f"put the robot at the start, then {self._how}"
+            text = f"put the robot at the start{self._starts}, then {self._how}"
         elif machine.phase == EXPLORE:
             text = f"episode {machine.episode + 1}"
         elif machine.phase in FLIGHTS:

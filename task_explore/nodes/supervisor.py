@@ -70,7 +70,7 @@ class Supervisor(GraphNode):
         self._link = RobotLink(self, task, self._states.bindings, self._on_state)
         self._codec, self._rows = RequestCodec(task.states, task.inputs), TransitionWriter(task)
         self._request, self._row = JointState(), JointState()
-        self._diagnostics = Diagnostics(self, self._machine)
+        self._diagnostics = Diagnostics(self, self._machine, task)
         self._unready = "starting"
         self._stamp = self._asked = 0
         self._overdue = self._ends = math.inf

@@ -34,7 +34,7 @@ class Options:
     model: str = _option("", "A saved model.json to serve, with no exploration.")
     namespace: str = _option("", "The robot's namespace, or a simulation's name in /sim_NAME.")
 
-    backend: str = _option("", "The simulator: analytic or pybullet.")
+    backend: str = _option("", "The simulator: analytic, pybullet or gymnasium.")
     world: str = _option("", "A world file, or a model.json to simulate.")
     real_time: bool = _option(False, "Simulate on the wall clock, not in lock-step.")
     window: bool = _option(False, "Show PyBullet's window.")

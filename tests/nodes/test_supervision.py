@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from task_explore.runtime.node_monitor import NodeMonitor
 from task_explore.runtime.options import Options
 from task_explore.runtime.step_clock import Tick
 from task_explore.runtime.supervision import Supervision
@@ -47,6 +48,9 @@ class Rig:
 
     def episode_done(self, episode, effort):
         self.efforts.append(effort)
+
+    def flight_done(self, flight, effort, steps, ending):
+        self.efforts.append((flight, steps, ending))
 
     def start(self, cleared="explore"):
         self.machine.start()
@@ -236,3 +240,27 @@ def test_whatever_happens_each_step_has_a_command_in_limits_and_episodes_are_who
     assert all(abs(command.expected) <= 5 for command, _ in rig.commands)
     assert list(rig.machine.buffer.unrecorded) == list(range(rig.machine.episode))
     assert len(rig.efforts) == rig.machine.episode
+
+
+def test_flights_are_no_episodes_and_say_how_they_ended():
+    rig = Rig().start("baseline")
+    assert rig.step(0.5, answer=9.0) == (-1.0, False)  # the fallback's, and nobody is asked
+    rig.settle()
+    for ending in ("pause", "breach"):
+        rig.start("trial")
+        assert rig.step(0.5, answer=0.5) == (0.5, False)
+        rig.machine.halt("paused", "asked") if ending == "pause" else rig.step(0.5, answer=0.5)
+        rig.machine.retreat("outside", blamed=True)
+        rig.settle()
+    assert rig.efforts == [(0, 6, "whole"), (1, 1, "interrupted"), (2, 2, "aborted")]
+    assert (rig.machine.episode, rig.machine.buffer.unrecorded) == (0, {})
+
+
+def test_nothing_is_served_until_the_estimator_has_judged_every_flight():
+    nodes = NodeMonitor(["estimator", "controller"])
+    nodes.hear("controller", {"considered": "abc", "refusal": ""})
+    for flights, (due, phase) in enumerate([("fallback", "baseline"), ("policy", "trial"), ("", "serve")]):
+        assert nodes.cleared(3, True, flights) is None or not flights
+        status = {"episodes": "3", "final": "abc", "flights": str(flights), "due": due}
+        nodes.hear("estimator", status)
+        assert nodes.cleared(3, True, flights) == phase
