@@ -22,7 +22,10 @@ from task_explore.models.dynamics import draw, next_state
 from task_explore.models.memory import lift_state
 from task_explore.models.rollout import antithetic_noise, rollout
 from task_explore.records import Array, Episode
+from task_explore.safety.validation import Validation
+from task_explore.task.robot import ResetSpec
 from task_explore.task.schema import MAX_DELAY
+from task_explore.task.task import Goal
 from task_explore.threads import one_thread
 
 Law = Literal["fallback", "policy"]
@@ -35,6 +38,7 @@ ROLLOUTS = 64
 SIGMAS = 3.0  # of an episode's cost, by which it may pass the prediction
 TOLERANCE = 0.3  # of the predicted cost, likewise
 FAR = 3.0  # times what is allowed: with no fallback to compare with, the policy is then unfit
+RUNAWAY = 10.0  # times the step cost at which the check of a policy would raise an alarm
 TIE = (0.03, 0.3)  # the least and the most share of the fallback's cost that is put down to chance
 
 
@@ -62,6 +66,7 @@ class Flight(NamedTuple):
     steps: int  # the episode's last rows; those before only tell the inputs already sent
     ending: Ending
     trial: Trial | None = None  # for a flight of the policy that was not interrupted
+    wild: int = 0  # last rows, from where the robot ran away: they would drown all other data
 
     @property
     def flown(self) -> Episode:
@@ -80,7 +85,7 @@ class Acceptance:
         self.endless = task.serve == "stationary" if endless is None else endless
         self._setup = zlib.crc32(f"{self.endless} {task.source}".encode())
         self.flights: list[Flight] = []
-        self._checked: tuple[Model, bool] | None = None
+        self._checked: tuple[Model, Validation] | None = None
         self._lowered: tuple[Model, Trial, Model] | None = None
 
     @property
@@ -96,7 +101,7 @@ class Acceptance:
     @property
     def due(self) -> Law | None:
         """What the robot is to fly next, before the present model's policy can be served."""
-        if self._is_settled or not self._is_servable():
+        if self._is_settled or self.check.objection:
             return None
         return "fallback" if self.analyst.task.fallback and not self._reference else "policy"
 
@@ -115,7 +120,11 @@ class Acceptance:
         flight = Flight(law, self.analyst.episodes, self._setup, episode, steps, ending)
         if ending != "interrupted" and law == "policy":
             model, reference = self.analyst.model(final=True), self._reference
-            flight = flight._replace(trial=judge(model, flight, reference, self.endless))
+            with np.errstate(all="ignore"):
+                times = model.task.dt * np.arange(steps)
+                costs = model.task.step_cost(*flight.flown[:2], times)
+            wild = int(np.logical_or.accumulate(costs > _runaway(self.check.alarm)).sum())
+            flight = flight._replace(trial=judge(model, flight, reference, self.endless), wild=wild)
         self.restore(flight)
         return flight
 
@@ -129,7 +138,8 @@ class Acceptance:
         if flight.trial.unfit or sum(bool(each.trial) for each in before) + 1 < ATTEMPTS:
             for each in (*(each for each in before[-1:] if not each.trial), flight):
                 with suppress(DataError):  # the robot ran so far that a feature overflowed
-                    self.analyst.add(each.episode, counted=False)
+                    tame = (part[: len(part) - each.wild] for part in each.episode)
+                    self.analyst.add(Episode(*tame), counted=False)
 
     def model(self, final: bool = False) -> Model:
         """The analyst's model, with the verdict that the latest trial leaves it."""
@@ -159,12 +169,33 @@ class Acceptance:
         trials = [flight.trial for flight in self._present if flight.trial]
         return len(trials) >= ATTEMPTS or any(trial.passed for trial in trials)
 
-    def _is_servable(self) -> bool:
+    @property
+    def check(self) -> Validation:
+        """Of the present policy, on its model."""
         model = self.analyst.model(final=True)
         if self._checked is None or self._checked[0] is not model:
-            unfit = model.verdict == "uninformative" or model.validate(None, None, self.endless)[0]
-            self._checked = model, not unfit
+            refused = model.verdict == "uninformative" and Validation(model.verdict)
+            self._checked = model, refused or model.validate(None, None, self.endless)
         return self._checked[1]
+
+
+class Guarded:
+    """A policy on trial. Once the robot runs away, any fallback flies the rest of the episode."""
+
+    def __init__(self, policy: CompensatedPolicy, alarm: float) -> None:
+        self._policy, self._most, self._ran_away = policy, _runaway(alarm), False
+
+    def __call__(self, log: StepLog, step: int | None, goal: Goal, time: float) -> Array:
+        task, x = self._policy.model.task, log.states[-1]
+        if not self._ran_away:
+            u = self._policy(log, step, goal, time)
+            cost = task.step_cost(x, u, time, goal, log.before)
+            self._ran_away = bool(task.fallback and cost > self._most)
+        return task.fallback_input(x, before=log.before) if self._ran_away else u
+
+
+def _runaway(alarm: float) -> float:
+    return alarm + (RUNAWAY - 1) * abs(alarm)
 
 
 class FlightLaw:
@@ -173,11 +204,12 @@ class FlightLaw:
     def __init__(self, acceptance: Acceptance, law: Law) -> None:
         self._task, self._endless = acceptance.analyst.task, acceptance.endless
         self._log, self._step = StepLog(self._task, self._task.horizon + MAX_DELAY), -1
-        self._policy: CompensatedPolicy | None = None
+        self._policy: Guarded | None = None
         self.ending: Ending = "whole"
         if law == "policy":
-            self._policy = CompensatedPolicy(acceptance.analyst.model(final=True))
-            self._policy.rehearse(self._task.start_state, None if self._endless else 0, None)
+            policy = CompensatedPolicy(acceptance.analyst.model(final=True))
+            policy.rehearse(self._task.start_state, None if self._endless else 0, None)
+            self._policy = Guarded(policy, acceptance.check.alarm)
 
     def __call__(self, x: Array, step: int, sent: Array) -> Array:
         """`sent` holds the inputs so far, oldest first. The fallback stands in for a failed law."""
@@ -206,7 +238,7 @@ def judge(model: Model, flight: Flight, reference: Flight | None, endless: bool)
     if reference and reference.ending == "whole" and (other := _Costs(model, reference)).seen:
         (here, chance), there = costs.predicted(None), other.predicted(None)[0]
         fallback = other.incurred * costs.seen / other.seen
-        if min(here, there, fallback) > 0 and math.isfinite(here + there):
+        if 0 < there / FAR < other.incurred < FAR * there and 0 < here < math.inf:
             fallback = other.incurred * here / there
         least, most = abs(fallback) * np.array(TIE)
         tie = max(np.fmin(2 * math.hypot(spread, chance), most), least)
@@ -292,11 +324,12 @@ class _Costs:
 
 
 def _negligible(model: Model) -> float:
-    """A cost too small to matter: that of an episode spent a hundredth of the data's range away."""
+    """A cost too small to matter: that of an episode spent just beside the start."""
     task = model.task
     if model.reach is None:
         return 0.0
-    offsets = np.outer([0, -1, 1], np.ptp(model.reach, axis=0) / 200)
+    tolerances = (task.robot.reset if task.robot else ResetSpec()).tolerances(task.states)
+    offsets = np.outer([0, -1, 1], np.minimum(np.ptp(model.reach, axis=0) / 20, tolerances) / 10)
     costs = task.step_cost(task.start_state + offsets, np.tile(task.trim_input, (3, 1)))
     return float(np.nan_to_num(task.horizon * abs(costs[1] + costs[2] - 2 * costs[0]) / 2))
 

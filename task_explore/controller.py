@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from task_explore.acceptance import Guarded
 from task_explore.adaptation.adapter import Adapter, duration
 from task_explore.adaptation.log import StepLog
 from task_explore.bindings.hardware import safe_input
+from task_explore.errors import DataError
 from task_explore.model import Model, load_model
 from task_explore.records import Array, checked_vectors
 from task_explore.runtime.monitor.readings import ReadingMonitor
@@ -53,6 +55,7 @@ class Controller:
         self._log = StepLog(task, duration(task) + MAX_DELAY + MAX_MEMORY)
         self._monitor, self._adapter = ReadingMonitor(task), Adapter(task, self._log)
         self._calls, self._step = 0, -1  # the step of the last state that was answered
+        self._on_trial: Guarded | None = None
         self._fault = self._refusal = ""
         self._fault_ends = self._distrust_ends = 0
         self._adopt(model, anew=True)
@@ -100,15 +103,23 @@ class Controller:
         log, step = self._log, self._step + 1 if request.step is None else request.step
         if request.step is None:
             self._check(request.state)
-        if not step or step <= self._step:
+        if anew := not step or step <= self._step:
             self._adapter.abandon()
         transitions = log.add(request.state, step and step - self._step, request.history)
         self._calls, self._step, time = self._calls + 1, step, step * self.task.dt
         current = self.succession.current
-        watched = self.endless and request.phase != TRIAL and self._calls > self._distrust_ends
-        if watched and current and current.compensated:
-            self._adapt(transitions, time)
-        u = self.succession.act(log, None if self.endless else step, self.goal, time)
+        policy, counted = current and current.compensated, None if self.endless else step
+        if current and policy and request.phase == TRIAL:
+            if self._on_trial is None or anew:
+                self._on_trial = Guarded(policy, current.alarm)
+            try:
+                u: Array | None = self._on_trial(log, counted, self.goal, time)
+            except DataError:
+                u = None
+        else:
+            if policy and self.endless and self._calls > self._distrust_ends:
+                self._adapt(transitions, time)
+            u = self.succession.act(log, counted, self.goal, time)
         log.sent.append(log.previous if u is None else u)
         return u
 

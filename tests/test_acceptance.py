@@ -79,6 +79,17 @@ def test_a_policy_that_never_beats_the_fallback_is_not_served():
         servable_model(learner.model().to_json(), "saved", TASK)
 
 
+def test_the_fallback_finishes_a_flight_that_runs_away_and_the_rest_is_not_learned():
+    learner = (trial := explored(PLAIN)).learner
+    trial.flight(), learner.begin_trial()
+    for step in range(10):
+        x = np.array([0.0, 0.0 if step < 5 else 1e3])
+        learner.observe(x, u := learner.act(x), x)
+        assert (u == TASK.fallback_input(x)) == (step >= 5)
+    learner.end_episode()
+    assert learner.trials[0].unfit and learner.model(final=False).reach.max() < 10
+
+
 def test_an_interrupted_flight_is_flown_again():
     acceptance = (trial := explored(PLAIN)).learner.acceptance
     flight, _ = trial.flight()
@@ -101,5 +112,6 @@ def test_a_run_explores_on_after_a_failed_trial_and_resumes_with_its_trials(tmp_
     first = summary["trials"][0]
     assert not first["passed"] and summary["episodes"] > first["episodes"]
     assert summary["trial_time"] == pytest.approx(len(summary["trials"]) * 2 * 40 * 0.05)
+    assert (summary["verdict"], summary["served_cost"]) == ("uninformative", None)
     text, again = run(resume=True)
     assert again == model and json.loads(text)["trials"] == summary["trials"]

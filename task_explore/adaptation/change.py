@@ -16,7 +16,7 @@ from scipy.ndimage import median_filter
 
 from task_explore.adaptation.detection import error_variance, typical_change
 from task_explore.estimation.data import DataSet
-from task_explore.models.dynamics import Dynamics, covariance_root
+from task_explore.models.dynamics import Dynamics, covariance_root, linearise
 from task_explore.records import Array, Episode
 from task_explore.task.task import Task
 
@@ -143,9 +143,10 @@ def _causes(task: Task, dynamics: Dynamics, errors: Array) -> Iterator[Cause]:
     def entry(row: int, column: int, size: float) -> Array:
         return size * np.outer(np.arange(n_rows) == row, np.arange(width) == column)
 
+    units = errors / task.dt / _inertia(task, dynamics)
     for row, name in enumerate(names):
         text = f"'{name}' is pushed by {{}} a second"
-        yield Cause(entry(row, width - 1, errors[row]), _PUSH, text, 0.0, errors[row] / task.dt)
+        yield Cause(entry(row, width - 1, errors[row]), _PUSH, text, 0.0, units[row])
     uses = np.pad(input_features(task), ((0, 0), (0, 1)))
     factor = "is {} times what it was"
     for index, name in enumerate(task.inputs):
@@ -164,6 +165,14 @@ def _causes(task: Task, dynamics: Dynamics, errors: Array) -> Iterator[Cause]:
             size, was = max(shares[column], absent) / sizes[column], dynamics.matrix[row, column]
             text = f"the weight of {task.features[column]} on '{name}' is {{}}, and was {was:.3g}"
             yield Cause(entry(row, column, size), _ENTRY, text, was, size)
+
+
+def _inertia(task: Task, dynamics: Dynamics) -> Array:
+    """(n_learned,): the push that keeps each state changing by 1 a step, given its own past."""
+    slopes = linearise(task, dynamics.matrix, task.start_state, task.trim_input)
+    lags, rows = np.arange(1, task.memory + 1), task.learned_rows[:, None]
+    columns = rows + len(task.measured) + (lags - 1) * (len(task.measured) + len(task.inputs))
+    return np.maximum(1 + slopes[rows, columns] @ lags, 0.01)
 
 
 def input_features(task: Task) -> Array:

@@ -41,6 +41,7 @@ class _Details(BaseModel):
     steps: NonNegativeInt
     ending: Ending
     trial: Trial | None
+    wild: NonNegativeInt
 
 
 def append_flight(path: Path, task: Task, flight: Flight, effort: Effort) -> None:

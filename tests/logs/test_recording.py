@@ -105,6 +105,19 @@ def test_a_split_bag_is_rosbag2_and_holds_task_settings_and_episodes(tmp_path, t
         assert len(list(reader.iter_messages())) == stored["files"][0]["message_count"]
 
 
+def test_a_long_service_keeps_its_latest_files_and_every_episode(tmp_path, task, monkeypatch):
+    monkeypatch.setattr(recording, "SPLIT_BYTES", 2000)
+    monkeypatch.setattr(recording, "SPARE_FILES", 2)
+    with Recording(tmp_path, task, {}) as bag:
+        record(bag, task, 0)
+        bag.add_topic("/task_explore/state", "sensor_msgs/msg/JointState")
+        for _ in range(10):
+            bag.write("/task_explore/state", bytes(2001))
+            bag.sync()
+    assert_holds(tmp_path, 1)
+    assert len(list(tmp_path.glob("*.mcap"))) <= 5 and not is_torn(tmp_path)
+
+
 @pytest.mark.parametrize("filler", [b"", bytes(300)], ids=["killed", "power cut"])
 def test_a_cut_anywhere_keeps_every_synced_episode(tmp_path, task, filler):
     synced = []

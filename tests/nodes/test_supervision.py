@@ -259,7 +259,9 @@ def test_flights_are_no_episodes_and_say_how_they_ended():
 def test_nothing_is_served_until_the_estimator_has_judged_every_flight():
     nodes = NodeMonitor(["estimator", "controller"])
     nodes.hear("controller", {"considered": "abc", "refusal": ""})
-    for flights, (due, phase) in enumerate([("fallback", "baseline"), ("policy", "trial"), ("", "serve")]):
+    for flights, (due, phase) in enumerate(
+        [("fallback", "baseline"), ("policy", "trial"), ("", "serve")]
+    ):
         assert nodes.cleared(3, True, flights) is None or not flights
         status = {"episodes": "3", "final": "abc", "flights": str(flights), "due": due}
         nodes.hear("estimator", status)
