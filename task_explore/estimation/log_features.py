@@ -10,7 +10,7 @@ import numpy as np
 
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.discovery import free_run
-from task_explore.estimation.discovery.free_run import INDEPENDENT, SHORTEST, SHOWN, OutputError
+from task_explore.estimation.discovery.free_run import SHORTEST, SHOWN, OutputError
 from task_explore.estimation.estimator import Estimator, Fitted
 from task_explore.estimation.linear import or_else
 from task_explore.estimation.validation import excerpt, folds
@@ -48,7 +48,7 @@ def for_logs(estimator: Estimator, refine: bool | None) -> Fitted:
     # Held-out stretches of a log that repeats itself flatter a large model, so terms have a price.
     given = len(estimator.task.features)
     spared = _complexity(searched, given) - _complexity(rival, given)
-    needed = _MARGIN - SHOWN * spared / INDEPENDENT
+    needed = _MARGIN - SHOWN * spared / free_run.independent_errors(data.task)
     if error(searched, searched.dynamics, data) - error(rival, rival.dynamics, data) < needed:
         return searched
     gains = np.subtract(held_out(searched), held_out(rival))

@@ -1,6 +1,8 @@
 """The sections of a report that need a model alone: what matters, A, and the policy."""
 
 import math
+import re
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,6 +16,7 @@ from task_explore.reports.wording import count
 from task_explore.task.task import Task
 
 _PLOTTED = 14  # entries; the table has them all
+_WIDEST = 16  # features: with more, the table of A is turned on its side
 _NINETY_PERCENT = 1.645  # standard errors
 
 
@@ -91,19 +94,23 @@ def _add_matrix(page: Page, model: Model) -> None:
     tints = shares / (shares.max() or 1.0)
     errors, rows = model.standard_errors, model.task.learned_rows
     noise = np.sqrt(np.diag(model.dynamics.noise)[rows])
-    page.table(
-        ["next", *model.feature_names, "noise (std)"],
-        (
-            [name, *map(_entry, model.matrix[i], errors[i], tints[i]), float(noise[i])]
-            for i, name in enumerate(model.learned_states)
-        ),
-    )
-    page.listing("As equations, without the grey entries", _equations(model))
+    table: list[list[Any]] = [["next", *model.feature_names, "noise (std)"]]
+    for i, name in enumerate(model.learned_states):
+        table.append([name, *map(_entry, model.matrix[i], errors[i], tints[i]), float(noise[i])])
+    if len(model.feature_names) > _WIDEST:
+        table = [list(column) for column in zip(*table, strict=True)]
+    page.table(table[0], table[1:])
+    page.listing("As equations, without the grey entries", equations(model))
+    if model.memory:
+        page.listing("With its memory, as the policy uses it", equations(model.full))
+    if line := features_line(model):
+        page.listing("These features were found. To fix them, paste this into the task file", line)
     late = f"{count(model.delay, 'step')} ({model.delay * model.task.dt:g} s) after"
     page.text(f"Inputs act {late if model.delay else 'in the step in which'} they are sent.")
 
 
-def _equations(model: Model) -> str:
+def equations(model: Model) -> str:
+    """Each learned state's next value, in the terms that the data tell from zero."""
     lines = []
     for name, row, errors in zip(
         model.learned_states, model.matrix, model.standard_errors, strict=True
@@ -117,8 +124,29 @@ def _equations(model: Model) -> str:
     return "\n".join(lines)
 
 
+def features_line(model: Model) -> str | None:
+    """For a task file: the automatic features that the data show. None if there are none to write.
+
+    A file's features cannot reach into the past, as those found with a memory may.
+    """
+    task, matrix = model.full.task, model.full.matrix
+    if not task.lifted(0).automatic:
+        return None
+    shown = (np.abs(matrix) > _NINETY_PERCENT * model.full.standard_errors).any(axis=0)
+    shown |= ~np.isnan(task.known_matrix).all(axis=0) | ~np.isnan(task.nominal_matrix).all(axis=0)
+    present = task.feature_lags == 0
+    if (shown & ~present & ~task.feature_map.affine).any() or not (shown & present).any():
+        return None
+    return f"features: [{', '.join(task.features[j] for j in np.flatnonzero(shown & present))}]"
+
+
 def _factor(feature: str) -> str:
-    return "" if feature == "1" else f"*{feature}" if feature.isidentifier() else f"*({feature})"
+    if feature == "1":
+        return ""
+    outside = feature
+    while (shorter := re.sub(r"\([^()]*\)", "", outside)) != outside:
+        outside = shorter
+    return f"*({feature})" if "+" in outside or "-" in outside else f"*{feature}"
 
 
 def _entry(value: float, error: float, tint: float) -> Cell:

@@ -133,10 +133,10 @@ def shapes(signal: Signal) -> list[Factor]:
         return []
     if signal.low >= 0 and signal.centre == 0:
         return [Factor(signal, "root", 0.0, significant(signal.scale / 1000, 1))]
-    if not signal.low < signal.centre < signal.high:
+    if not signal.across(2)[0] < signal.centre < signal.across(2)[1]:
         return []
     sizes = [("drag", 0.0), ("magnitude", 0.0), ("saturation", 0.4), ("saturation", 1.2)]
-    sizes += [("friction", share) for share in (0.02, 0.15, 1.0)]
+    sizes += [("friction", share) for share in (1.0, 0.15, 0.02)[: 1 if signal.is_input else 3]]
     return [Factor(signal, k, signal.centre, significant(s * signal.scale)) for k, s in sizes]
 
 

@@ -19,14 +19,20 @@ from task_explore.estimation.validation import run_lengths
 from task_explore.estimation.windows import Windows
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array
+from task_explore.task.task import Task
 
 SHORTEST, GROWTH = 20, 4  # of the windows, in steps
 MOST_UNKNOWNS = 300
-# Simulation errors are the model's own, and do not average out as noise does. However long the
-# log, each state's count as so many independent ones.
-INDEPENDENT = 100.0
 SHOWN = 4.0  # squared standard errors at which a term stays
 _MOST_WORK = 1e9  # multiplications for one curvature
+
+
+def independent_errors(task: Task) -> float:
+    """What each state's simulation errors count as, however long the log.
+
+    They are the model's own, and do not average out as noise does. The states share them.
+    """
+    return max(100 / len(task.learned_rows), 30.0)
 
 
 def affordable(data: DataSet, delay: int) -> bool:
@@ -106,7 +112,8 @@ class OutputError:
     def _minimise(self) -> None:
         library, choice, shape = self._library, self._choice, self._weights.shape
         scales = [windows(self._data, self._delay, ahead) for ahead in self.horizons]
-        share, count = INDEPENDENT / len(scales), INDEPENDENT * shape[0]
+        independent = independent_errors(self.task)
+        share, count = independent / len(scales), independent * shape[0]
         entries = np.kron(np.diag(choice.sizes), choice.scaling)
         attributes = np.vstack([library.given_attributes, library.attributes(self.terms)])
         attributes = block_diag(*[attributes] * shape[0])
