@@ -39,15 +39,19 @@ class Choice:
     def matrix(self, weights: Array) -> Array:
         return self.centre + self.sizes[:, None] * weights @ self.scaling.T
 
+    def _covariance(self, roots: Array) -> Array:
+        roots = self.sizes[:, None, None] * self.scaling @ roots
+        return roots @ roots.swapaxes(1, 2)
+
     def fit(self, data: DataSet, delay: int) -> Dynamics:
         """The posterior for these data, or any others with the same states and inputs."""
         data = replace(data, task=self.task)
         rows = data.sample(delay, MOST_FITTED)
         columns, count = rows.features @ self.scaling, len(rows.steps)
         targets = (_departures(self.task, rows, self.centre) / self.sizes).T
-        fits = [robust_fit(columns, *each) for each in zip(targets, self.fits, strict=True)]
-        means, roots = np.array([fit.mean for fit in fits]), np.array([fit.root for fit in fits])
-        dynamics = self.dynamics(data, delay, means, roots)
+        found = [robust_fit(columns, *each) for each in zip(targets, self.fits, strict=True)]
+        fits, roots = [fit for fit, _ in found], np.array([root for _, root in found])
+        dynamics = self.dynamics(data, delay, np.array([fit.mean for fit in fits]), roots)
 
         # The residuals fall short of the noise by what the fit has taken out of them.
         taken = np.zeros(len(self.task.states))
@@ -60,6 +64,7 @@ class Choice:
             dynamics,
             noise=dynamics.noise + np.diag(taken),
             gram=dynamics.gram + believed.T @ believed,
+            margin=dynamics.covariance - self._covariance(np.array([fit.root for fit in fits])),
         )
 
     def dynamics(self, data: DataSet, delay: int, weights: Array, roots: Array) -> Dynamics:
@@ -68,10 +73,9 @@ class Choice:
         misses, count = rows.targets.copy(), len(rows.steps)
         misses[:, task.learned_rows] = _departures(task, rows, matrix)
         rounding = ROUNDING * or_else(np.abs(rows.states).max(axis=0, initial=0.0))
-        roots = self.sizes[:, None, None] * self.scaling @ roots
         return Dynamics(
             matrix=matrix,
-            covariance=roots @ roots.swapaxes(1, 2),
+            covariance=self._covariance(roots),
             noise=misses.T @ misses / (count + 1) + np.diag(rounding**2),
             gram=rows.features.T @ rows.features,
             delay=delay,

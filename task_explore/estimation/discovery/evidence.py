@@ -100,10 +100,10 @@ def serial_correlation(residual: Array) -> float:
     )
 
 
-def robust_fit(columns: Array, target: Array, start: Fit) -> Fit:
+def robust_fit(columns: Array, target: Array, start: Fit) -> tuple[Fit, Array]:
     """The posterior under the prior of `start`, by iteratively reweighted least squares.
 
-    The noise follows MacKay's fixed point.
+    The noise follows MacKay's fixed point. Also gives a cautious root of the covariance.
     """
     fit, weights, noise = start, np.zeros(len(target)), start.noise
     for _ in range(8):
@@ -117,7 +117,7 @@ def robust_fit(columns: Array, target: Array, start: Fit) -> Fit:
     correlation = serial_correlation(scale * (target - columns @ fit.mean))
     sums = sums.tempered(correlation)
     wide = posterior(sums, _CAUTION * start.variances, noise)
-    return posterior(sums, start.variances, noise)._replace(root=wide.root)
+    return posterior(sums, start.variances, noise), wide.root
 
 
 class Prior(NamedTuple):

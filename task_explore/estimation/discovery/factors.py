@@ -32,6 +32,7 @@ KINDS = {
 }
 SERIES = ("power", "sine", "cosine")  # any smooth function is a sum of their products
 MOVABLE = ("above", "below", "step", "hill", "cam")
+ALIKE = {"friction": "saturation", "saturation": "friction"}
 RESIZABLE = ("friction", "saturation", "step", "hill", "cam")
 
 

@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 from task_explore.estimation.data import Mask, Rows
 from task_explore.estimation.discovery import factors
-from task_explore.estimation.discovery.factors import KINDS, SERIES, Factor, Signal
+from task_explore.estimation.discovery.factors import ALIKE, KINDS, SERIES, Factor, Signal
 from task_explore.estimation.linear import or_else, unexplained
 from task_explore.estimation.priors import expected_sizes
 from task_explore.records import Array, is_number
@@ -190,6 +190,16 @@ class Library:
     def is_linear(self, term: Term) -> bool:
         factor = self.factors[term[0]]
         return len(term) == 1 and factor.kind == "power" and factor.size == 1
+
+    def shaped_signals(self, term: Term) -> set[Signal]:
+        return {self.factors[n].signal for n in term if self.factors[n].kind not in SERIES}
+
+    def variants(self, term: Term) -> list[Term]:
+        """`term`, then the same with a soft shape for a hard one, or the reverse."""
+        alike = [
+            f._replace(kind=ALIKE[f.kind]) for n in term if (f := self.factors[n]).kind in ALIKE
+        ]
+        return [term, *(self.times(term, number) for number in self.numbers(alike))]
 
     def nearby(self, term: Term, step: float) -> list[Term]:
         """`term`, then the same with each of its shapes moved or resized."""

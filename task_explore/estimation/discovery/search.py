@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from task_explore.estimation.discovery.evidence import (
+    Fit,
     Prior,
     Sums,
     best_prior,
@@ -23,6 +24,7 @@ _SHORTLIST, _ADMITTED = 40, 10  # in one round
 _PROMISING, _CONVINCING = 1.0, 4.0
 FOUND = 16.0  # squared standard errors at which a term is kept on the data's word
 _LOSS = 0.2  # the share of the predictive variance at the probes that elimination may lose
+_COMPASS = 0.6, 0.6, 0.3, 0.3, 0.1, 0.1, 0.03, 0.03, 0.01, 0.003  # steps, as shares of a width
 _BOOSTS = np.arange(0.0, 27.0, 1.5)[:, None]
 
 
@@ -99,7 +101,12 @@ class Regression:
         columns = library.columns(candidates)
         means = library.attributes(candidates) @ self.prior.weights
         admitted, gain = self._admitted(candidates, self._weighted(columns), means)
-        moved = self._reshaped()
+        # One shape of a signal at a time, or more would patch up a first that is a little off.
+        moved, busy = self._reshaped(), set()
+        for term in [*moved.values(), *admitted]:
+            if (shaped := library.shaped_signals(term)) & busy and term in admitted:
+                del admitted[term]
+            busy |= shaped
 
         # The other places go to the terms that may add the most at the probes.
         every, probes = self.terms + candidates, slice(library.count, None)
@@ -159,7 +166,7 @@ class Regression:
         return admitted, rise
 
     def _reshaped(self) -> dict[Term, Term]:
-        """Better places and widths for the shapes that were found, by compass search."""
+        """Better places, widths and kinds for the shapes that were found, by compass search."""
         library, given, moved = self._library, len(self._free), {}
         scores = self.fit.scores[given:] * ~library.in_series(self.terms)
         for index in np.argsort(-scores, kind="stable")[:4]:
@@ -172,16 +179,25 @@ class Regression:
             copies = np.abs(overlap) > 0.98 * np.linalg.norm(column)
             copies &= np.r_[np.zeros(given, dtype=bool), ~library.in_series(self.terms)]
             rest = posterior(self._sums, self.fit.variances * ~copies, self.fit.noise)
-            residual, first = self._target - self._data @ rest.mean, None
-            for step in 0.6, 0.6, 0.3, 0.3, 0.1, 0.1, 0.03, 0.01:
-                options = library.nearby(term, step)
-                columns = self._weighted(library.columns(options))
-                sparsity, quality, _ = self._information(columns, rest.root, residual)
-                gains = quality**2 / (sparsity + 1 / self.fit.variances[given + index]) / 2
-                term, first = options[gains.argmax()], gains[0] if first is None else first
-            if gains.max() > first + 2:
-                moved[self.terms[index]] = term
+            variance = self.fit.variances[given + index]
+            found = [self._compass(start, rest, variance) for start in library.variants(term)]
+            gain, best = max(found)
+            if gain > self._compass(term, rest, variance, [0.0])[0] + 2:
+                moved[term] = best
         return moved
+
+    def _compass(
+        self, term: Term, rest: Fit, variance: float, steps: Sequence[float] = _COMPASS
+    ) -> tuple[float, Term]:
+        """The term near this one that adds the most to the fit of the `rest`, after that gain."""
+        residual = self._target - self._data @ rest.mean
+        for step in steps:
+            options = self._library.nearby(term, step)
+            columns = self._weighted(self._library.columns(options))
+            sparsity, quality, _ = self._information(columns, rest.root, residual)
+            gains = quality**2 / (sparsity + 1 / variance) / 2
+            term = options[gains.argmax()]
+        return gains.max(), term
 
     def _eliminated(self) -> tuple[dict[Term, float], list[Term]]:
         """Each term's worth, above 1 if it should stay, and the terms that the data show.
