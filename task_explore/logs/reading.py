@@ -40,7 +40,10 @@ def read_log(
         states, commands, conflicts = read_columns(task, tables, tally)
     timeout = task.log.command_timeout if task.log else None
     signals = Signals(
-        [sound_states(stream, task.states, task.angles, tally) for stream in states],
+        [
+            sound_states(stream, task.states, task.angles, task.automatic, tally)
+            for stream in states
+        ],
         [stream._replace(timeout=timeout or stream.timeout) for stream in commands],
     )
     times = step_times(task, signals, tally)

@@ -115,16 +115,22 @@ def fresh_samples(values: Array, source: str, tally: Tally) -> Mask:
 
 
 def sound_states(
-    stream: Stream, names: Sequence[str], angles: Collection[str], tally: Tally
+    stream: Stream, names: Sequence[str], angles: Collection[str], stops: bool, tally: Tally
 ) -> Stream:
-    """NaN where the sensor froze or was at the end of its range, and angles unwrapped."""
-    values = stream.values.copy()
+    """NaN where the sensor froze or was at the end of its range, and angles unwrapped.
+
+    If the model can learn `stops`, such an end is kept: it may be the robot's, not the sensor's.
+    """
+    values, at_stop = stream.values.copy(), np.zeros(len(stream.values), dtype=bool)
     for column, index in enumerate(stream.indices):
         for level, pinned in _saturated(values[:, column]):
+            at_stop |= pinned
+            if stops:
+                continue
             text = f"samples of {names[index]} sit at {level:g}, its sensor's limit: left out"
             tally.add("saturation", pinned.sum(), text, level)
             values[pinned, column] = np.nan
-    frozen = _frozen(values)
+    frozen = _frozen(values) & ~at_stop
     tally.add("repeat", frozen.sum(), f"samples of {stream.source} are frozen and are left out")
     values[frozen] = np.nan
     for column, index in enumerate(stream.indices):
