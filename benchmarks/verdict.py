@@ -11,9 +11,14 @@ import numpy as np
 
 from benchmarks._omissions import OMISSIONS, Episodes, Joint, random_joint
 from benchmarks._other_plants import Rig, kuka, pendulum, rail
+from benchmarks.estimation import FAMILIES, random_system
 from task_explore.learner import Learner
 from task_explore.model import Model
+from task_explore.plants.world import load_world
 from task_explore.records import Array
+from task_explore.task.task import load_task
+from task_explore.trials.run import Trial
+from task_explore.trials.scoring import Scorer
 
 FIRST_SEED = 1000  # lower ones were used in tuning
 EPISODES, SCORED, LONG = 8, 24, 240
@@ -127,11 +132,43 @@ def other_plant(make: Callable[[int], Rig], seed: int) -> None:
     )
 
 
+def calibration(name: str, trials: int, marks: tuple[int, ...]) -> None:
+    """The default estimator's predicted excess beside the true one, on a task or a family."""
+    rows, scorer = [], None
+    for seed in range(FIRST_SEED, FIRST_SEED + trials):
+        if name in FAMILIES:
+            scorer = Scorer(*random_system(name, seed))
+        scorer = scorer or Scorer(task := load_task(name), load_world(task))
+        with Trial(scorer.task, scorer.world, seed=seed) as trial:
+            for episodes in range(1, marks[-1] + 1):
+                trial.episode()
+                if episodes in marks:
+                    model = trial.learner.model()
+                    errors = np.abs(model.matrix - scorer.truth.matrix)
+                    covered = np.mean(errors < 1.645 * model.standard_errors)
+                    trusted = model.verdict == "informative"
+                    rows.append([scorer.excess(model), model.predicted_excess, covered, trusted])
+    by_mark = np.reshape(rows, (trials, -1, 4)).transpose(1, 2, 0)
+    for episodes, (true, predicted, covered, trusted) in zip(marks, by_mark, strict=True):
+        ratio = predicted.mean() / true.mean()
+        error = np.std(predicted - ratio * true, ddof=1) / trials**0.5 / true.mean()
+        print(
+            f"{name:15} {episodes} episodes, {trials} trials: excess {true.mean():.3g}, predicted "
+            f"over true {ratio:.2f} +- {error:.2f}; 90% intervals cover {covered.mean():.0%}; "
+            f"{trusted.sum():.0f} informative",
+            flush=True,
+        )
+
+
 def main(quick: bool = False) -> None:
     campaign(range(FIRST_SEED, FIRST_SEED + (7 if quick else 500)))
     for make in pendulum, rail, kuka:
-        for seed in range(FIRST_SEED, FIRST_SEED + (1 if quick else 3)):
+        for seed in range(FIRST_SEED, FIRST_SEED + (1 if quick else 2)):
             other_plant(make, seed)
+    calibration("drone", 2 if quick else 80, (12, 50))
+    calibration("bumps", 2 if quick else 16, (25,))
+    for family in FAMILIES:
+        calibration(family, 2 if quick else 24, (12, 50))
 
 
 if __name__ == "__main__":
