@@ -165,7 +165,7 @@ def main(quick: bool = False) -> None:
     for make in pendulum, rail, kuka:
         for seed in range(FIRST_SEED, FIRST_SEED + (1 if quick else 2)):
             other_plant(make, seed)
-    calibration("drone", 2 if quick else 80, (12, 50))
+    calibration("drone", 2 if quick else 200, (12, 50))
     calibration("bumps", 2 if quick else 16, (25,))
     for family in FAMILIES:
         calibration(family, 2 if quick else 24, (12, 50))
