@@ -13,6 +13,7 @@ from scipy.linalg import block_diag
 from task_explore.estimation.data import DataSet, Mask, Rows, Steps, complete
 from task_explore.estimation.linear import column_norms, or_else
 from task_explore.estimation.validation import (
+    excerpt,
     fold_of,
     jackknife,
     measured_rows,
@@ -25,6 +26,8 @@ from task_explore.records import Array
 from task_explore.task.task import Task
 
 LAGS = 6
+LEAST_STEPS = 12
+MOST_STEPS = 6000
 MOST_TERMS = 12  # for each state
 EVIDENCE = 10.0  # twice the gain in log likelihood that a term needs, beyond the best of chance
 EXACT = 1e-6  # of a state's size: smaller residuals are rounding, whose pattern means nothing
@@ -112,6 +115,7 @@ class ErrorModel:
 
     def __init__(self, data: DataSet, dynamics: Dynamics) -> None:
         task, delay, n_phi = data.task, dynamics.delay, dynamics.matrix.shape[1]
+        data = excerpt(data, MOST_STEPS)
         rows = data.sample(delay)
         errors = one_step_errors(task, dynamics.matrix, rows)
         self.terms, recent, kept = _recent(data, rows, errors, delay)

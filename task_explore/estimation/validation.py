@@ -160,10 +160,10 @@ def predicted(
     return rollout(data.task, advance, first, np.nan_to_num(acting))
 
 
-def excerpt(data: DataSet, stretch: int = 1000) -> DataSet:
+def excerpt(data: DataSet, most: int = 24_000) -> DataSet:
     """Stretches from all along long data: the checks on a fit need no more than these."""
-    whole = np.flatnonzero(data.whole(0))
-    if len(whole) <= _STRETCHES * stretch:
+    whole, stretch = np.flatnonzero(data.whole(0)), most // _STRETCHES
+    if len(whole) <= most:
         return data
     blocks = np.unique(whole // stretch)
     chosen = blocks[np.unique(np.linspace(0, len(blocks) - 1, _STRETCHES).astype(int))] * stretch

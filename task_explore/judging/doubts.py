@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import fdtri
 
 from task_explore.estimation.data import DataSet
-from task_explore.estimation.error_model import OWN_PAST, ErrorModel, Finding
+from task_explore.estimation.error_model import MOST_STEPS, OWN_PAST, ErrorModel, Finding
 from task_explore.estimation.excitation import each_excitation
 from task_explore.estimation.linear import column_norms, or_else, unexplained
 from task_explore.estimation.outliers import ACCIDENTS, Glitch, find_outliers
@@ -17,7 +17,7 @@ from task_explore.models.dynamics import Dynamics
 from task_explore.task.task import Task
 
 LEAST_FREEDOM = 12  # steps beyond the weights, for the noise to be known at all
-LEAST_STEPS, STEPS_PER_WEIGHT = 30, 4
+ENOUGH_STEPS, STEPS_PER_WEIGHT = 30, 4
 WORSE_THAN_HOLDING = 1.25
 WORSE_THAN_CHANCE = 2.0
 LEAST_WINDOWS = 20
@@ -29,7 +29,7 @@ CONTRADICTION = 0.25  # of a state's change, that its `known` equation may miss 
 
 def too_few(steps: int, weights: float, more: str) -> Iterator[Doubt]:
     """Whether `steps` are enough to check a model on."""
-    needed = round(max(LEAST_STEPS, STEPS_PER_WEIGHT * weights))
+    needed = round(max(ENOUGH_STEPS, STEPS_PER_WEIGHT * weights))
     if steps < needed:
         yield Doubt(
             "uninformative" if steps < weights + LEAST_FREEDOM else "doubtful",
@@ -176,7 +176,7 @@ def frequent_outliers(data: DataSet, errors: ErrorModel) -> Iterator[Doubt]:
     sizes = np.abs(errors.innovations[:, errors.terms.rows])
     if (sizes.max(axis=0) <= HEAVY_TAIL * np.median(sizes, axis=0)).all():
         return
-    steps = np.flatnonzero(data.whole())
+    steps = np.flatnonzero(data.whole())[:MOST_STEPS]
     spikes = [each for each in find_outliers(data, steps) if each.first < each.last]
     if len(spikes) > max(ACCIDENTS * len(steps) / 2, 2):
         (row, _), *_ = Counter(each.state for each in spikes).most_common()

@@ -94,8 +94,9 @@ def forecast(law: Policy, measured: Measured, rng: np.random.Generator) -> Forec
     scale, centre = or_else(abs(own.mean())), likeliest[:shared].mean()
     bias, structural = (likeliest.mean() - np.mean([own, noisy], axis=1)) / scale
     spread = (drawn.reshape(-1, shared).mean(axis=1) - centre) / or_else(abs(centre))
-    diverging = 0.0
-    if errors.findings:  # on the model alone, the policy's validation has seen to that
+    diverging = np.mean(drawn >= LARGEST_VALUE)
+    # On the model alone, the policy's validation has seen to the long run.
+    if errors.findings and diverging < 0.5:
         each = np.arange(len(weights))
         lanes = _Lanes(each, each, LONG * task.horizon, goals[0])
         diverging = _diverges(_episodes(law, measured, weights, lanes, rng)[2]).mean()

@@ -8,7 +8,7 @@ import numpy as np
 from task_explore.control.design import controller_design
 from task_explore.errors import DataError, shorten
 from task_explore.estimation.data import DataSet
-from task_explore.estimation.error_model import ErrorModel
+from task_explore.estimation.error_model import LEAST_STEPS, ErrorModel
 from task_explore.estimation.linear import or_else
 from task_explore.estimation.outliers import Glitch
 from task_explore.estimation.validation import excerpt, held_out
@@ -60,17 +60,16 @@ def judge(
     remedy = "run the next experiment" if logged else remedy
     found = [*doubts, *_policy_check(model, seed), *raised.left_out(task, outliers)]
     found += () if logged else raised.overspending(task, spent)
-    if steps < raised.LEAST_FREEDOM:
+    if steps < LEAST_STEPS:
         lacking = list(raised.too_few(steps, len(task.features), more))
     else:
-        sample = excerpt(data, 250)
-        errors, validation = ErrorModel(sample, dynamics), held_out(data, dynamics)
+        errors, validation = ErrorModel(data, dynamics), held_out(data, dynamics)
         lacking = [
             *raised.too_few(steps, errors.parameters, more),
             *raised.unexcited_inputs(data, dynamics.delay, logged),
         ]
         found += raised.contradicted_equations(data, dynamics.delay)
-        found += raised.frequent_outliers(sample, errors)
+        found += raised.frequent_outliers(data, errors)
         # A log's stretches need not begin at rest, and white noise has no past to miss.
         remembers = not logged and (errors.findings or task.memory)
         opening = errors.opening_errors(data) if remembers else np.zeros(len(task.states))
@@ -159,7 +158,7 @@ def _systematic(
         yield Doubt(
             "doubtful", f"{effect}, since it reacts to glitches: mend or filter the sensor."
         )
-    elif inflation > OVERFIT:
+    elif inflation > OVERFIT and not (errors.findings and outlook.diverging > DIVERGING):
         cause = f"its errors on held-out steps are {inflation:.1f} times those on its own"
         yield Doubt("doubtful", f"{effect}, since {cause}: {remedy}.")
     elif errors.findings:
