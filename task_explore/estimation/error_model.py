@@ -149,7 +149,7 @@ class ErrorModel:
                 self.findings.append(Finding(row, self.terms.names[column], is_present, share))
             chosen = sorted(picks)
             design, known = np.hstack([design, table[:, chosen]]), np.pad(prior, (0, len(chosen)))
-            inverse = np.linalg.inv(design.T @ design + np.diag(known + 1e-9))
+            inverse = np.linalg.inv(design.T @ design + np.diag(known + 1e-9)).astype(np.float64)
             weights = inverse @ (target @ design) * bool(picks)
             left = target - design @ weights
             moves = jackknife(design, np.diag(known), left)

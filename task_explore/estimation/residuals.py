@@ -62,5 +62,5 @@ def residual_checks(data: DataSet, dynamics: Dynamics) -> list[Residuals]:
             float(min(chief[row].share / or_else(shares)[index], 1.0)) if row in chief else 0.0,
             float(threshold),
         )
-        for index, row in enumerate(learned)
+        for index, row in enumerate(learned.tolist())
     ]

@@ -71,7 +71,7 @@ class Judgement(_Record):
             "doubts": self.doubts + [each.text for each in ordered if rank(each.level)],
             "remarks": self.remarks + [each.text for each in ordered if not rank(each.level)],
         }
-        return Judgement(**dict(self) | changes)
+        return Judgement.model_validate(dict(self) | changes)
 
     def for_another_policy(self) -> "Judgement":
         """Without the costs, which hold only for the policy that was judged."""

@@ -34,8 +34,8 @@ def extrapolation(
     slack = np.where(_bounded(task, high - low), (high - low) * SLACK * (not flawed), np.inf)
     edges = np.array([low - slack, high + slack])
     visited = np.concatenate([path.states[:-1], path.acting], axis=2)
-    outside = np.flatnonzero((visited != visited.clip(*edges)).any(axis=(0, 1)))
-    if not len(outside):
+    outside = np.flatnonzero((visited != visited.clip(*edges)).any(axis=(0, 1))).tolist()
+    if not outside:
         return
     plain = next_state(task, matrix, path.states[:-1], path.acting)
     rival = rollout(

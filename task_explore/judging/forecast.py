@@ -7,6 +7,7 @@ Each is compared with the model itself on the same stretches, so few rollouts ar
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from task_explore.control.costs import affordable
 from task_explore.control.policy import Policy
@@ -69,8 +70,8 @@ class Forecast(NamedTuple):
 class _Lanes(NamedTuple):
     """Episodes that run abreast."""
 
-    plants: Array
-    sequences: Array  # of noise: each odd one is the opposite of the one before
+    plants: NDArray[np.intp]
+    sequences: NDArray[np.intp]  # of noise: each odd one is the opposite of the one before
     steps: int
     goal: Array
 

@@ -9,7 +9,7 @@ from task_explore.control.design import controller_design
 from task_explore.errors import DataError, shorten
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.error_model import LEAST_STEPS, ErrorModel
-from task_explore.estimation.linear import or_else
+from task_explore.estimation.linear import SMALLEST_VALUE, or_else
 from task_explore.estimation.outliers import Glitch
 from task_explore.estimation.validation import excerpt, held_out
 from task_explore.estimation.verdict import Doubt, Judgement, Level
@@ -170,9 +170,9 @@ def _systematic(
 def _uncertain(model: Model, outlook: Forecast, remedy: str, guessed: bool) -> Iterator[Doubt]:
     """Whether the weights are known well enough for the policy to be good, and its cost known."""
     task, dynamics, path = model.task, model.dynamics, outlook.outings[0].path
-    excess = model.sampling_excess / or_else(np.abs(model.nominal_cost))
+    excess = model.sampling_excess / max(abs(model.nominal_cost), SMALLEST_VALUE)
     spread = (np.quantile(outlook.changes, [0.95, 0.75]) - outlook.bias) / max(1 + outlook.bias, 1)
-    levels = _level([excess], EXCESS), _level(spread, SPREAD)
+    levels = _level([excess], EXCESS), _level(spread.tolist(), SPREAD)
     if levels == ("informative",) * 2:
         return
     if levels[0] != "informative":
