@@ -11,8 +11,8 @@ from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array
 from task_explore.task.task import Task
 
-# The state, the step and the last inputs sent, to the inputs (steps, n_u) to send from now on.
-Foresight = Callable[[Array, int, Array], Array]
+# From A, the state, the step and the last inputs sent, the inputs (steps, n_u) to send from now.
+Foresight = Callable[[Array, Array, int, Array], Array]
 
 
 class ControllerDesign(ABC):

@@ -24,8 +24,8 @@ _NEIGHBOURS = 6  # library plans that a search tries
 class MpcPolicy(Policy):
     """It remembers a plan for each robot of a batch, and replaces one that the state belies.
 
-    A large batch shares the work: a robot that keeps close to its plan follows that plan's own
-    feedback law for a few steps, and replans in its turn.
+    A large batch whose time runs on shares the work: a robot follows its plan's own feedback law
+    for a few steps, and replans in its turn, or sooner if it drifts off.
     """
 
     def __init__(self, task: Task, dynamics: Dynamics, library: Library) -> None:
@@ -78,6 +78,7 @@ class MpcPolicy(Policy):
         u = np.empty_like(self._inputs)
         astray = ilqr.follow(optimiser.problem.states, self._stages, self._tails, states, 1, u)
         goal = context[1:].tobytes()
+        running = context[0] > self._time  # so these are the same robots, a step later
         new_goal, self._goal, self._time = fresh or goal != self._goal, goal, context[0]
         if new_goal or task.timed_cost:
             optimiser.aim(context)
@@ -86,17 +87,19 @@ class MpcPolicy(Policy):
             pull = task.cost_formula(x, task.trim_input, context).max(initial=0) - self.library.late
             price = self.library.price
             optimiser.charge(np.clip(np.nan_to_num(pull), price, 1e4 * price))
-        period = self._period(count)
+        period = self._period(count) if running else 1
+        iterations = self._iterations if period == 1 else min(self._iterations, 3)
         for robot, (plan, off) in enumerate(zip(self._plans, astray.tolist(), strict=True)):
             turn, waiting = divmod(self._calls + robot, period)
-            if waiting and off < _DRIFT and not new_goal:
+            if waiting and (off < _DRIFT or waiting % 2) and not new_goal:
                 continue
-            s, lost = states[robot], fresh or not off < _JUMP
+            due = not (waiting or turn % _SEARCH_EVERY)
+            s, lost = states[robot], fresh or not (off < _JUMP or period > 1)
             if not fresh:
                 backups = optimiser.steps * (16 if new_goal else 1) // 2
-                optimiser.improved(plan, s, 0 if lost else self._iterations, backups)
-            failing = not plan.late < self.library.late + self._margin
-            if lost or plan.cost == np.inf or (failing and not (waiting or turn % _SEARCH_EVERY)):
+                optimiser.improved(plan, s, 0 if lost else iterations, backups)
+            lost |= plan.cost == np.inf and (due or period == 1)
+            if lost or (due and not plan.late < self.library.late + self._margin):
                 self._search(plan, s, context[1:], lost, turn // _SEARCH_EVERY)
             u[robot] = plan.stages[0, 0, len(s) :]
         self._calls += 1

@@ -74,7 +74,8 @@ class Optimiser:
         self.amplitude = np.where(reach < np.inf, reach, 2 * task.input_scale * np.sqrt(task.power))
         self._stiffness = np.isfinite([low, high]).any(axis=0) / (MARGIN * room) ** 2
         period = 2 * np.pi * np.isin(task.states, task.angles)
-        extents = (full != 0).argmax(axis=1), full.shape[1] - (full[:, ::-1] != 0).argmax(axis=1)
+        used = task.basis_matrix(np.ones_like(matrix))
+        extents = used.argmax(axis=1), used.shape[1] - used[:, ::-1].argmax(axis=1)
         self.problem = ilqr.Problem(
             kernels(task).basis,
             slopes.address,

@@ -37,6 +37,8 @@ class _Planned:
     def aim(self, model: Model, rng: np.random.Generator) -> Aim | Array:
         task = model.task
         broad = np.count_nonzero(task.feature_map.local_peaks == 0)
+        if task.chosen_features is not None:  # their prior makes up for the data that they lack
+            broad = min(broad, len(task.measured) + len(task.inputs) + 1)
         if model.dynamics.transitions < 2 * broad + 4:
             return random_inputs(task, rng)
         return self._objective(model)

@@ -5,13 +5,16 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import ndtri
 
+from task_explore.control.design import controller_design
 from task_explore.exploration import shooting
+from task_explore.exploration.guide import Guide
 from task_explore.exploration.objectives import TASK_COST, Aim, criterion
 from task_explore.model import Model, planning_gram
 from task_explore.models.dynamics import covariance_root
 from task_explore.records import Array
 from task_explore.safety.constraints import SoftConstraints
 from task_explore.task.kernels import kernels
+from task_explore.task.ranges import draw_starts
 from task_explore.task.task import Task
 
 _LANES = 32  # noise samples for narrow features
@@ -39,6 +42,13 @@ class Planner:
         self._step_size, self._constrained = 0.3, constraints is not None
         self.plan = np.zeros(self._none.shape[1:])
         self.follow(pending)
+        self._openings = self._none  # plans from other starts of the range
+        self._before: Array | None = None  # the last step's state
+        own = aim.matrix is not None or aim.samples  # the explorer has a model of its own
+        foresight = (
+            None if own else controller_design(task).foresight(model.dynamics, model.parameters)
+        )
+        self._guide = foresight and Guide(model, foresight)
 
         # Rough or constrained problems need a wider and longer search than affine ones.
         lanes = self._problem.jitter.shape[1]
@@ -57,16 +67,16 @@ class Planner:
         self.plan[: self._delay] = (pending - self._task.trim_input) / self._task.input_scale
 
     def prepare(self, x: Array, energy: float) -> None:
-        """Search widely before the episode, from several random starts."""
+        """Search widely before the episode, from random plans. `x` is the middle of the starts."""
         # What the steps will call is compiled now, and not while the robot waits for an input.
         shooting.add_step(self._problem, x, self.plan[0], self._gram.copy())
         if self._aim.samples:
-            shooting.improve(
-                self._problem, x, 0, self.plan.copy(), self._gram, energy, self._none, 0, 0.3
-            )
+            self._improve(x, 0, self.plan.copy(), energy, self._none, 0)
             return
-        results = []
-        for start in range(self._starts):
+        results, task = [], self._task
+        for start, origin in enumerate(
+            draw_starts(task, self._rng, self._starts) - task.start_state + x
+        ):
             plan = self.plan.copy()
             candidates = smooth_plans(self._rng, self._seeds, *plan.shape)
             if self._constrained and start % 2:
@@ -75,11 +85,12 @@ class Planner:
                     candidates, n=2, axis=1, prepend=np.zeros_like(candidates[:, :2])
                 )
             candidates[:, self._task.horizon :] = 0.0  # these would act after the episode
-            score, step_size = shooting.improve(
-                self._problem, x, 0, plan, self._gram, energy, candidates, self._opening, 0.3
-            )
+            score, step_size = self._improve(origin, 0, plan, energy, candidates, self._opening)
             results.append((score, step_size, plan))
         _, self._step_size, self.plan = min(results, key=lambda result: result[0])
+        if task.start_spread.size:
+            seeds = smooth_plans(self._rng, 2 * self._iterations, *self.plan.shape)
+            self._openings = np.concatenate([[result[2] for result in results], seeds])
 
     def propose(self, x: Array, step: int, energy: float) -> Array:
         """The next input, in budget units."""
@@ -88,27 +99,47 @@ class Planner:
             size = np.sqrt(energy / ((self._task.horizon - step) * self.plan.shape[1]))
             spread = self._rng.standard_normal((self._candidates, *self.plan.shape))
             candidates, iterations = self.plan + 0.5 * size * spread, 0
+        elif len(self._openings):  # the real start is known at last
+            candidates, iterations, self._step_size = self._openings, 2 * iterations, 0.3
+            self._openings = self._none
         elif self._candidates:
             candidates = self.plan + 0.3 * np.sqrt(energy / len(self.plan)) * smooth_plans(
                 self._rng, self._candidates, *self.plan.shape
             )
-        _, step_size = shooting.improve(
+        if self._guide:
+            self._follow_guide(self._guide, x, step, energy)
+        _, step_size = self._improve(x, step, self.plan, energy, candidates, iterations)
+        self._step_size = max(step_size, 0.02)  # noise moves the optimum at every step
+        return self.plan[step + self._delay]
+
+    def _follow_guide(self, guide: Guide, x: Array, step: int, energy: float) -> None:
+        task = self._task
+        if self._before is not None:
+            guide.learn(self._before, task.trim_input + task.input_scale * self.plan[step - 1], x)
+            self._problem.matrix[:] = task.basis_matrix(guide.matrix)
+        plans = guide.plan(x, step, self.plan, energy), self.plan
+        self.plan = min(
+            plans, key=lambda plan: self._improve(x, step, plan, energy, self._none, 0)[0]
+        )
+
+    def _improve(
+        self, x: Array, step: int, plan: Array, energy: float, candidates: Array, iterations: int
+    ) -> tuple[float, float]:
+        return shooting.improve(
             self._problem,
             x,
             step,
-            self.plan,
+            plan,
             self._gram,
             energy,
             candidates,
             iterations,
             self._step_size,
         )
-        self._step_size = max(step_size, 0.02)  # noise moves the optimum at every step
-        return self.plan[step + self._delay]
 
     def record(self, x: Array | None, step: int, sent: Array) -> None:
         """Note what was really sent, in budget units, and the state if it is known."""
-        self.plan[step + self._delay] = sent
+        self.plan[step + self._delay], self._before = sent, x
         if x is not None:
             shooting.add_step(self._problem, x, self.plan[step], self._gram)
 

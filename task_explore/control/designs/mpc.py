@@ -1,5 +1,6 @@
 """`policy: mpc`: model-predictive control by iLQR, warm-started from a trajectory library."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,7 @@ from task_explore.models.rollout import antithetic_noise, rollout
 from task_explore.records import Array
 from task_explore.task.ranges import draw_starts
 
-_PAIRS = 6  # of plausible models, on which stability is judged
+_PAIRS = 4  # of plausible models, on which stability is judged
 
 
 class Design(ControllerDesign):
@@ -37,7 +38,9 @@ class Design(ControllerDesign):
     def foresight(self, dynamics: Dynamics, parameters: Array) -> Foresight:
         policy = self.policy(dynamics, parameters)
 
-        def inputs(x: Array, step: int, history: Array) -> Array:
+        def inputs(matrix: Array, x: Array, step: int, history: Array) -> Array:
+            policy.dynamics = replace(dynamics, matrix=matrix)
+            policy.optimiser.problem.matrix[:] = self.task.basis_matrix(matrix)
             policy(x, step, history=history)
             return policy.plan().path[:, policy.optimiser.n_s :]
 
@@ -52,7 +55,7 @@ class Design(ControllerDesign):
         self, dynamics: Dynamics, parameters: Array, rng: np.random.Generator
     ) -> int | None:
         task, policy = self.task, self.policy(dynamics, parameters)
-        steps = min(LONG * task.horizon, 4 * policy.optimiser.steps)
+        steps = min(LONG * task.horizon, 3 * policy.optimiser.steps)
         path = rollout(
             task,
             partial(next_state, task, plausible_matrices(dynamics, rng, _PAIRS)),

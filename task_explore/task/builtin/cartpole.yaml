@@ -6,7 +6,6 @@ states: [x, v, theta, omega]
 inputs: [force]
 angles: [theta]
 start: {theta: pi}
-features: [x, v, theta, omega, force, sin(theta), sin(2*theta), force*cos(theta), force*cos(2*theta), omega**2*sin(theta), omega**2*sin(2*theta)]
 cost: wrap(theta)**2 + x**2 + 0.01*v**2 + 0.01*omega**2 + 0.001*force**2
 power: 50
 limits: {force: [-10, 10]}

@@ -6,7 +6,6 @@ states: [theta, omega]
 inputs: [torque]
 angles: [theta]
 start: {theta: [-pi, pi], omega: [-1, 1]}
-features: [theta, omega, sin(theta), cos(theta), torque, 1]
 cost: wrap(theta)**2 + 0.1*omega**2 + 0.001*torque**2
 power: 4
 limits: {torque: [-2, 2]}
