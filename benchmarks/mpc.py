@@ -4,7 +4,7 @@ Both start from the same plan and meet the same noise. fatrop is warm-started, h
 at the goal that iLQR has, and is called through buffers, with a tolerance loosened to 1e-3.
 """
 
-import contextlib
+import os
 import tempfile
 import time
 
@@ -103,15 +103,14 @@ class Fatrop:
             "jit": True,
             "jit_options": {"flags": ["-O1", "-march=native"]},
         }
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            problem = {"x": w, "p": start, "f": total, "g": gaps}
-            self.solver = casadi.nlpsol("mpc", "fatrop", problem, options | {"jit_cleanup": False})
+        problem = {"x": w, "p": start, "f": total, "g": gaps}
+        self.solver = casadi.nlpsol("mpc", "fatrop", problem, options)
         stage = np.hstack([task.state_bounds, task.input_bounds])
         low, high = np.tile(stage, self.steps + 1)[:, : w.numel()]
         self.guess, self.start, self.found = (
             np.zeros(w.numel()),
             np.zeros(self.n_x),
-            0 * low.clip(0, 1),
+            np.zeros(w.numel()),
         )
         self.given = self.guess, self.start, low.copy(), high.copy(), *np.zeros((2, gaps.numel()))
         self.buffer, self.solve = self.solver.buffer()
@@ -143,6 +142,7 @@ def episode(policy, task, dynamics, seed):
 
 
 def main(quick: bool = False) -> None:
+    os.chdir(tempfile.gettempdir())  # CasADi compiles in the current folder
     for name, (text, world, steps) in list(CASES.items())[: 1 if quick else None]:
         task = Task(text, name)
         dynamics = true_dynamics(task, parse_world(task, world, name))

@@ -5,9 +5,10 @@ from typing import Protocol
 
 import numpy as np
 
+from task_explore.control.design import controller_design
 from task_explore.errors import UsageError, not_one_of
 from task_explore.exploration import objectives
-from task_explore.exploration.objectives import Aim, random_inputs
+from task_explore.exploration.objectives import Aim, pink_multisine, random_inputs
 from task_explore.exploration.oed_explorer import DynamicOedExplorer
 from task_explore.model import Model
 from task_explore.records import Array
@@ -40,7 +41,10 @@ class _Planned:
         if task.chosen_features is not None:  # their prior makes up for the data that they lack
             broad = min(broad, len(task.measured) + len(task.inputs) + 1)
         if model.dynamics.transitions < 2 * broad + 4:
-            return random_inputs(task, rng)
+            # Near a state limit only quick inputs can spend the budget.
+            far = task.automatic or controller_design(task).general
+            free = np.isinf(task.state_bounds).all()
+            return (pink_multisine if far and free else random_inputs)(task, rng)
         return self._objective(model)
 
 

@@ -34,6 +34,18 @@ def random_inputs(task: Task, rng: np.random.Generator) -> Array:
     return inputs * np.sqrt(task.budget / np.sum(inputs**2))
 
 
+def pink_multisine(task: Task, rng: np.random.Generator) -> Array:
+    """Like `random_inputs`, but with the same power in each octave, and random phases.
+
+    White noise hardly moves a slow system, and so shows nothing of its non-linearities.
+    """
+    cycles = np.arange(task.horizon // 2 + 1)[:, None]
+    sizes = (cycles >= min(2, task.horizon // 4)) / np.sqrt(cycles + 1)
+    phases = rng.uniform(0, 2 * np.pi, (len(cycles), len(task.inputs)))
+    inputs = np.fft.irfft(sizes * np.exp(1j * phases), task.horizon, axis=0)
+    return inputs * np.sqrt(task.budget / np.sum(inputs**2))
+
+
 def task_driven_weight(model: Model) -> Array:
     """An M for which tr(M G^-1) falls as the model's predicted excess cost does.
 

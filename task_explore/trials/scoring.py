@@ -136,9 +136,9 @@ class Scorer:
             ]
             try:
                 return fmean(
-                    episode_cost(task, episode)
-                    for _ in np.repeat(goals, rounds, axis=0)
-                    for episode in serve(task, plants, policy)
+                    episode_cost(task, episode, goal)
+                    for goal in np.repeat(goals, rounds, axis=0)
+                    for episode in serve(task, plants, policy, goal=goal)
                 )
             except DataError:  # the state overflowed
                 return math.inf
