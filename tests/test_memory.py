@@ -24,6 +24,8 @@ from task_explore.estimation.estimator import Estimator
 from task_explore.model import Model
 from task_explore.models.dynamics import predict
 from task_explore.models.memory import Past, lift
+from task_explore.plants.make import make_plant
+from task_explore.plants.world import load_world
 from task_explore.task.task import parse_task
 
 LAG = "a lag of 0.5 s"
@@ -155,3 +157,12 @@ def test_a_closed_loop_log_gives_the_plant_apart_from_the_noise(tmp_path, dither
     model = fit(task, prepare(task, [tmp_path / "log.csv"]), Method()).model
     assert model.delay == 0 and model.matrix[0, 2] == pytest.approx(0.02, rel=0.1)
     assert (np.abs(model.matrix[0] - truth) < 2 * model.standard_errors[0]).all()
+
+
+def test_a_model_with_memory_can_be_the_world(tmp_path):
+    model, inputs = learner(LAG).model(), np.random.default_rng(0).normal(0, 2, (20, 1))
+    model.save(tmp_path / "model.json")
+    world = load_world(model.task, tmp_path / "model.json").without_noise()
+    with make_plant(model.task, world) as plant:
+        states = [plant.step(u) for u in inputs]
+    assert_allclose(states, model.simulate(model.task.start_state, inputs)[1:], atol=1e-9)

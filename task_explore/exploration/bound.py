@@ -65,6 +65,10 @@ def episodes_needed(model: Model, target_excess: float) -> int | None:
         return None
     if model.predicted_excess <= target_excess:
         return 0
+    # No number of episodes removes the model's systematic error.
+    reducible = target_excess - (model.predicted_excess - model.sampling_excess)
+    if reducible <= 0:
+        return None
     model = model.full
     root = task_driven_weight(model)
     weight = root @ root.T
@@ -72,7 +76,7 @@ def episodes_needed(model: Model, target_excess: float) -> int | None:
     limited = model.task.limits or model.task.rate_limits
     exact = None if limited else _certified(model, weight, _FORECAST_TOLERANCE)
     parts, rates = _learning_rates(model, (exact or _found(model, weight, _FORECAST_STEPS)).gram)
-    wanted = parts.sum() * target_excess / model.predicted_excess
+    wanted = parts.sum() * reducible / model.sampling_excess
     more = bisect_left(
         range(MOST_EPISODES), True, 1, key=lambda n: np.sum(parts / (1 + n * rates)) <= wanted
     )

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from task_explore.errors import DataError
 from task_explore.models.dynamics import covariance_root
 from task_explore.plants.world import World
@@ -13,15 +15,15 @@ class Equations:
     """x_next = f(x, u) + w."""
 
     def __init__(self, task: Task, world: World) -> None:
-        self._task, self._world = task, world
+        self._task, self._world = world.lifted or task, world
         self._next = world.next_state.on_floats
-        self._state = task.start_state
+        self._state = self._task.start_state
         self.noise = covariance_root(world.noise)
 
     def place(self, state: Array, seed: int = 0) -> Array:
         """Teleport."""
-        self._state = state.copy()
-        return self._state
+        self._state = self._task.at_rest(state)
+        return self._state[: len(state)]
 
     def advance(self, u: Array, disturbance: Array) -> Array:
         """One step."""
@@ -39,8 +41,10 @@ class Equations:
                 f"{self._world.origin}: the next state overflows or is undefined at {where}: "
                 "check `dynamics`, or keep the robot in range with `limits` and a `fallback`"
             )
-        self._state = disturbance + values
-        return self._state
+        self._state = np.array(values)
+        measured = self._state[: len(disturbance)]
+        measured += disturbance
+        return measured
 
     def close(self) -> None:
         """Nothing is held."""

@@ -116,8 +116,3 @@ class Vehicle(ABC):
     @abstractmethod
     def _signals(self) -> tuple[float, ...]:
         """Every state that the vehicle has, in the order of its spec."""
-
-
-def unwrapped(angle: float, near: float) -> float:
-    """`angle` plus the whole turns that bring it closest to `near`."""
-    return near + math.remainder(angle - near, math.tau)

@@ -12,6 +12,8 @@ from task_explore.task.expressions import ExpressionError
 from task_explore.task.formulas import Formulas, parse_formulas
 from task_explore.task.task import Task
 
+_ENDLESS = {"max_episode_steps": -1, "disable_env_checker": True}
+
 
 class Environment:
     """The task's inputs are the action, in order. Angles are followed through whole turns."""
@@ -20,7 +22,7 @@ class Environment:
 
     def __init__(self, task: Task, spec: GymSpec, origin: str) -> None:
         self._where, self._angles = f"{origin}: gymnasium", np.isin(task.states, task.angles)
-        self._env = env = _made(spec.id, self._where)
+        self._env = env = make_environment(spec.id, self._where, **_ENDLESS)
         try:
             size = self._checked_size(task)
             self._read = self._reader(task, spec.states, size)
@@ -96,12 +98,13 @@ class Environment:
             raise TaskError(f"{self._where}.states: {error}") from None
 
 
-def _made(name: str, where: str) -> Any:
+def make_environment(name: str, where: str, **options: Any) -> Any:
+    """`gymnasium.make`, with errors that begin with `where`."""
     try:
         import gymnasium
     except ModuleNotFoundError:
         raise UsageError(f"{where}: is not installed: pip install gymnasium") from None
     try:
-        return gymnasium.make(name, max_episode_steps=-1, disable_env_checker=True)
+        return gymnasium.make(name, **options)
     except (gymnasium.error.Error, ImportError, ValueError) as error:
         raise TaskError(f"{where}: {shorten(error, 300)}") from None

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pybullet
 
-from task_explore.plants.bullet import GRAVITY, Vehicle, unwrapped
+from task_explore.bindings.rotations import unwrapped
+from task_explore.plants.bullet import GRAVITY, Vehicle
 from task_explore.plants.spec import QuadrotorSpec
 from task_explore.task.task import Task
 

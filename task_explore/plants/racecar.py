@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pybullet
 
+from task_explore.bindings.rotations import unwrapped
 from task_explore.errors import TaskError
-from task_explore.plants.bullet import Vehicle, unwrapped
+from task_explore.plants.bullet import Vehicle
 from task_explore.plants.spec import RacecarSpec
 from task_explore.task.task import Task
 

@@ -46,6 +46,7 @@ class World:
     vehicle: QuadrotorSpec | RacecarSpec | None = None
     urdf: Path | None = None
     environment: GymSpec | None = None
+    lifted: Task | None = None  # of a fitted model with memory: `next_state` is on its states
 
     @property
     def backend(self) -> str:
@@ -221,7 +222,8 @@ def _fitted_world(task: Task, text: str, origin: str) -> World:
                 f"{origin}: was fitted with {key} = {getattr(model.task, key)}, and the task has "
                 f"{getattr(task, key)}: give a model of this task"
             )
-    fitted = model.dynamics
-    next_state = model.task.basis.combined(model.task.basis_matrix(fitted.matrix))
-    delay = fitted.delay * task.dt
-    return World(task, text, origin, next_state, fitted.noise, fitted.sensor_noise, delay)
+    full, n_x = model.full, len(task.states)
+    next_state = full.task.basis.combined(full.task.basis_matrix(full.matrix))
+    noise = full.dynamics.noise[:n_x, :n_x], full.dynamics.sensor_noise[:n_x]
+    lifted = full.task if model.memory else None
+    return World(task, text, origin, next_state, *noise, model.delay * task.dt, lifted=lifted)

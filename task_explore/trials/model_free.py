@@ -9,6 +9,7 @@ from task_explore.null_space.gym import GymProblem
 from task_explore.null_space.problems import deep_sea
 from task_explore.null_space.tasks import TaskAgent, TaskEnvironment
 from task_explore.null_space.training import Environment, Training
+from task_explore.plants.gym import make_environment
 from task_explore.plants.make import make_plant
 from task_explore.plants.world import World, load_world
 from task_explore.runtime.results import Settings
@@ -85,14 +86,7 @@ def _deep_sea(choices: Choices) -> tuple[Setup, Environment]:
 
 def _gym(name: str, choices: Choices) -> tuple[Setup, Environment]:
     refuse_all_but(choices, (*_ANYWHERE, *_FINITE), "a Gymnasium environment")
-    try:
-        import gymnasium
-    except ModuleNotFoundError:
-        raise UsageError("gym:ID needs Gymnasium: pip install gymnasium") from None
-    try:
-        env = gymnasium.make(name)
-    except (gymnasium.error.Error, ImportError, ValueError) as error:
-        raise UsageError(f"gym:{shorten(name)}: {error}") from None
+    env = make_environment(name, f"gym:{shorten(name)}: gymnasium")
     problem = GymProblem(env, seed=choices["seed"])
     horizon = choices.get("horizon") or (env.spec and env.spec.max_episode_steps)
     if not horizon:
