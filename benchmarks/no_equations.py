@@ -42,8 +42,9 @@ def balances(task, world, model, times):
 
 def near_the_best(task, world, model, times):
     """Whether the mean cost is within 10% of dynamic programming's, from the same starts."""
-    plants = [make_plant(task, world, 5000 + index) for index in range(STARTS)]
-    episodes = serve(task, plants, model.policy(), STEPS)
+    with make_plant(task, world, 5000) as plant:
+        policy = Timed(model.policy(), times)
+        episodes = [serve(task, [plant], policy, STEPS)[0] for _ in range(STARTS)]
     best = _interpolated(_best_costs(), *np.transpose([each.states[0] for each in episodes]))
     return np.mean([episode_cost(task, each) for each in episodes]) < 1.1 * best.mean()
 

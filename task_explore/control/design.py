@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from importlib import import_module
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,13 @@ from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array
 from task_explore.task.task import Task
 
-# From A, the state, the step and the last inputs sent, the inputs (steps, n_u) to send from now.
-Foresight = Callable[[Array, Array, int, Array], Array]
+
+class Foresight(NamedTuple):
+    """What a policy that plans can tell exploration."""
+
+    # From A, the state, the step and the last inputs sent: the inputs (steps, n_u) from now on.
+    inputs: Callable[[Array, Array, int, Array], Array]
+    region: Array  # (2, n_x): the lowest and the highest states of its usual plans
 
 
 class ControllerDesign(ABC):

@@ -67,7 +67,11 @@ def search(task: Task, matrix: Array, rng: np.random.Generator, effort: float) -
     limited = bool(np.isfinite(soft_limits(task)[:2]).any() or task.rate_limits)
     if limited:
         plans = solved(steps, price, plans, _PROBES, 0.15)
-    while steps < longest:
+    # A rough search takes it that plans which have come down and settled can get no lower.
+    settled = effort < 1 and np.median(
+        [_settles(task, *case) for case in zip(plans, goals, strict=False)]
+    )
+    while steps < longest and not settled:
         longer = solved(min(2 * steps, longest), price, plans, _PROBES, 0.15)
         gain = max(old.late - new.late for old, new in zip(plans, longer, strict=True))
         if not gain > _WORTH * spread:
@@ -164,6 +168,11 @@ def _breaches(task: Task, plan: Plan) -> bool:
     )
     low, high = (soft[:2] + task.state_bounds) / 2
     return bool(((x < np.minimum(low, x[0])) | (x > np.maximum(high, x[0]))).any())
+
+
+def _settles(task: Task, plan: Plan, goal: Array) -> bool:
+    costs = _step_costs(task, plan.path, goal)
+    return bool(plan.late - costs.min() < _WORTH * (costs[0] - plan.late))
 
 
 def _arrival(task: Task, plan: Plan, goal: Array) -> int:

@@ -18,6 +18,7 @@ _ROLLOUT_SECONDS = 3e-4  # roughly, the most to spend for each rollout that is a
 _JUMP, _DRIFT = 0.25, 0.02  # spans off its plan: the robot needs a new plan; or to replan now
 _UNSETTLED = 0.05  # of the spread of the step cost: a plan that ends so much higher has failed
 _SEARCH_EVERY = 4  # steps, while it has
+_BACKUPS = 320  # of the tail, for a new plan or a new goal
 _NEIGHBOURS = 6  # library plans that a search tries
 
 
@@ -40,7 +41,7 @@ class MpcPolicy(Policy):
         self._margin, self._known = _UNSETTLED * library.price, []
         for path, goal in zip(library.paths, library.goals, strict=True):
             self.optimiser.aim(task.context(0.0, goal))
-            self._known.append(self.optimiser.held(self.optimiser.open_loop(path), 8 * steps))
+            self._known.append(self.optimiser.held(self.optimiser.open_loop(path), _BACKUPS))
         self._plans: list[Plan] = []
         self._time, self._calls = np.inf, 0
         self(task.start_state, 0)  # any compiling is done before the robot moves
@@ -96,7 +97,7 @@ class MpcPolicy(Policy):
             due = not (waiting or turn % _SEARCH_EVERY)
             s, lost = states[robot], fresh or not (off < _JUMP or period > 1)
             if not fresh:
-                backups = optimiser.steps * (16 if new_goal else 1) // 2
+                backups = _BACKUPS if new_goal else optimiser.steps // 2
                 optimiser.improved(plan, s, 0 if lost else iterations, backups)
             lost |= plan.cost == np.inf and (due or period == 1)
             if lost or (due and not plan.late < self.library.late + self._margin):
@@ -136,7 +137,7 @@ class MpcPolicy(Policy):
         if best.cost == np.inf:
             best = optimiser.held(optimiser.open_loop(np.append(s, self.task.trim_input)), steps)
         # A rival only seems better while its tail is short, so it must win twice.
-        for iterations, backups in ((0, 0), (work, 8 * steps)):
+        for iterations, backups in ((0, 0), (work, _BACKUPS)):
             optimiser.improved(best, s, iterations, backups)
             if not (lost or (best.score < plan.score and best.late + self._margin < plan.late)):
                 return

@@ -6,6 +6,7 @@ from task_explore.control.design import Foresight
 from task_explore.model import Model
 from task_explore.models.dynamics import covariance_root
 from task_explore.records import Array, is_number
+from task_explore.safety.constraints import SoftConstraints, hull
 
 _SURPRISE = 4.0  # standard deviations: a step that misses by more counts for less
 
@@ -23,6 +24,21 @@ class Guide:
         rows, dynamics = model.task.learned_rows, model.dynamics
         self._noise = (np.diag(dynamics.noise) + 2 * dynamics.sensor_noise)[rows] + 1e-300
         self._turn = 2 * np.pi * np.isin(model.learned_states, model.task.angles)
+
+    def fenced(self, constraints: SoftConstraints | None, reach: Array) -> SoftConstraints:
+        """`constraints`, and no further than the task or the data go in states that the task sweeps.
+
+        Found features hold only near the data. Going further gives the most leverage on them, but
+        brings in dynamics that the task never meets, and that the model must then fit as well.
+        """
+        task, region = self._task, self._foresight.region
+        endless = np.full(len(task.states), np.inf)
+        low, high, size, inputs = constraints or (-endless, endless, endless, task.input_bounds)
+        swept = (2 * np.ptp(region, axis=0) > np.ptp(reach, axis=0)) & np.isinf(size)
+        swept &= ~np.isin(task.states, task.angles)
+        fence = hull(region, reach)
+        low, high, size = np.where(swept, [*fence, np.ptp(fence, axis=0) / 2], [low, high, size])
+        return SoftConstraints(low, high, size, inputs)
 
     def learn(self, x: Array, acting: Array, following: Array) -> None:
         """A Kalman update of each row of A, in Potter's square-root form."""
@@ -43,7 +59,7 @@ class Guide:
         """`plan`, with the policy's inputs from `step` on for as long as `energy` lasts."""
         task, first = self._task, step + self._delay
         sent = task.trim_input + task.input_scale * plan[max(step - 1, 0) : first]
-        inputs = self._foresight(self.matrix, x, step, sent)
+        inputs = self._foresight.inputs(self.matrix, x, step, sent)
         rows = np.minimum(np.arange(len(plan) - first), len(inputs) - 1)
         ahead = (inputs[rows] - task.trim_input) / task.input_scale
         ahead[np.square(ahead).sum(axis=1).cumsum() > energy] = 0.0

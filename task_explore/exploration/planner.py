@@ -37,18 +37,21 @@ class Planner:
         task = self._task = model.task
         self._aim, self._rng, self._delay = aim, rng, model.delay
         self._gram = planning_gram(task, model.dynamics.gram)
-        self._problem = _problem(model, aim, constraints, self._gram)
+        own = aim.matrix is not None or aim.samples  # the explorer has a model of its own
+        foresight = (
+            None if own else controller_design(task).foresight(model.dynamics, model.parameters)
+        )
+        self._guide = foresight and Guide(model, foresight)
+        soft = constraints
+        if self._guide and task.chosen_features is not None and model.reach is not None:
+            soft = self._guide.fenced(constraints, model.reach)
+        self._problem = _problem(model, aim, soft, self._gram)
         self._none = np.empty((0, task.horizon + self._delay, len(task.inputs)))
         self._step_size, self._constrained = 0.3, constraints is not None
         self.plan = np.zeros(self._none.shape[1:])
         self.follow(pending)
         self._openings = self._none  # plans from other starts of the range
         self._before: Array | None = None  # the last step's state
-        own = aim.matrix is not None or aim.samples  # the explorer has a model of its own
-        foresight = (
-            None if own else controller_design(task).foresight(model.dynamics, model.parameters)
-        )
-        self._guide = foresight and Guide(model, foresight)
 
         # Rough or constrained problems need a wider and longer search than affine ones.
         lanes = self._problem.jitter.shape[1]

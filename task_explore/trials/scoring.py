@@ -175,5 +175,5 @@ def _certain(matrix: Array, world: World, delay: int = 0) -> Dynamics:
 def _whole_delay(world: World) -> int | None:
     """The delay in steps, for a world of equations in which it is a whole, fixed number."""
     steps = world.delay / world.task.dt
-    fixed = world.backend == "analytic" and not world.lifted or world.jitter
+    fixed = world.backend == "analytic" and not (world.lifted or world.jitter)
     return round(steps) if fixed and abs(steps - round(steps)) <= 1e-6 else None

@@ -44,7 +44,9 @@ class Design(ControllerDesign):
             policy(x, step, history=history)
             return policy.plan().path[:, policy.optimiser.n_s :]
 
-        return inputs
+        x = policy.library.paths[..., policy.optimiser.first : policy.optimiser.n_s]
+        ends = np.quantile(x.min(axis=1), 0.25, axis=0), np.quantile(x.max(axis=1), 0.75, axis=0)
+        return Foresight(inputs, np.array(ends))
 
     def hessian_root(
         self, dynamics: Dynamics, parameters: Array, rng: np.random.Generator, effort: float
