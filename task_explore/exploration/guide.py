@@ -26,7 +26,7 @@ class Guide:
         self._turn = 2 * np.pi * np.isin(model.learned_states, model.task.angles)
 
     def fenced(self, constraints: SoftConstraints | None, reach: Array) -> SoftConstraints:
-        """`constraints`, and no further than the task or the data go in states that the task sweeps.
+        """`constraints`, with each state that the task sweeps kept to its and the data's range.
 
         Found features hold only near the data. Going further gives the most leverage on them, but
         brings in dynamics that the task never meets, and that the model must then fit as well.

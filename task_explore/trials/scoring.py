@@ -25,6 +25,7 @@ from task_explore.trials.run import Trial, episode_cost, serve
 
 SEED = 2**31 + 1  # of the scoring noise, apart from the seeds that trials are given
 REFERENCE_EPISODES = 100  # learned from, where no matrix A is the truth
+_SLOW_EPISODES = 8  # the same, where each brings a search for features or for plans
 _SEARCH_EFFORT = 2.5  # times that for a served policy
 _SAMPLED_EPISODES, _PLANT_EPISODES, _VEHICLE_EPISODES = 4096, 512, 12
 
@@ -47,6 +48,8 @@ class Scorer:
         self.truth = true_dynamics(task, world)  # None if no matrix A is the truth
         self._clean = not (world.jitter or world.dropped or world.sensor_noise.any())
         self._delay = _whole_delay(world)
+        # Whether the task leaves its policy free to use any dynamics.
+        self._open = controller_design(task).general or (task.automatic and not task.parameters)
 
     @property
     def exact(self) -> bool:
@@ -61,10 +64,9 @@ class Scorer:
         return self.truth is not None and self._clean
 
     def score(self, model: Model) -> Score:
-        """Both marks."""
-        return Score(
-            self.excess(model), design_value(self.reference.task_weight, model.dynamics.gram)
-        )
+        """Both marks. A model in other features than the reference's is weighed by its own M."""
+        weighing = self.reference if self.reference.feature_names == model.feature_names else model
+        return Score(self.excess(model), design_value(weighing.task_weight, model.dynamics.gram))
 
     def excess(self, model: Model) -> float:
         """What an episode under the model's law costs above the reference's, unfiltered."""
@@ -73,9 +75,8 @@ class Scorer:
     @cached_property
     def best_cost(self) -> float:
         """The true cost of the reference's policy, or of one for the world's own equations."""
-        task = self.task
-        solvable = controller_design(task).general and self._delay is not None
-        if solvable and self.truth is None and not task.uses_rates:
+        solvable = self._open and self._delay is not None and not self.task.uses_rates
+        if solvable and self.truth is None:
             design, rng = controller_design(self._true_task), random_stream(SEED, "reference", 0)
             found = design.optimise(self._in_itself, rng, _SEARCH_EFFORT)
             cost = self.cost(design.policy(self._in_itself, found))
@@ -114,7 +115,9 @@ class Scorer:
 
     @cached_property
     def _true_task(self) -> Task:
-        return self.task.with_dynamics(self.world.next_state)
+        task = self.task.with_dynamics(self.world.next_state)
+        task.design = "mpc" if self._open else task.design
+        return task
 
     @property
     def _in_itself(self) -> Dynamics:
@@ -145,7 +148,7 @@ class Scorer:
 
     def _long_run(self) -> Model:
         with Trial(self.task, self.world, "task_driven", "least_squares", SEED) as trial:
-            for _ in range(REFERENCE_EPISODES):
+            for _ in range(_SLOW_EPISODES if self._open else REFERENCE_EPISODES):
                 trial.episode()
             return trial.learner.model()
 
