@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.special import fdtri
 
-from task_explore.estimation.data import DataSet
+from task_explore.errors import shorten
+from task_explore.estimation.data import DataSet, Mask
 from task_explore.estimation.error_model import MOST_STEPS, OWN_PAST, ErrorModel, Finding
 from task_explore.estimation.excitation import each_excitation
 from task_explore.estimation.linear import column_norms, or_else, unexplained
@@ -35,6 +36,12 @@ def too_few(steps: int, weights: float, more: str) -> Iterator[Doubt]:
             "uninformative" if steps < weights + LEAST_FREEDOM else "doubtful",
             f"Only {steps} steps can be used, and checking the model takes {needed}: {more}.",
         )
+
+
+def unexcited(task: Task, blind: Mask) -> str:
+    """The start of a sentence on the `blind` features."""
+    names = shorten(", ".join(f"'{name}'" for name in np.compress(blind, task.features)), 300)
+    return f"The data do not excite {names}"
 
 
 def unexcited_inputs(data: DataSet, delay: int, logged: bool) -> Iterator[Doubt]:

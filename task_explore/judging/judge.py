@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from task_explore.control.design import controller_design
-from task_explore.errors import DataError, shorten
+from task_explore.errors import DataError
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.error_model import LEAST_STEPS, ErrorModel
 from task_explore.estimation.linear import SMALLEST_VALUE, or_else
@@ -62,6 +62,8 @@ def judge(
     found += () if logged else raised.overspending(task, spent)
     if steps < LEAST_STEPS:
         lacking = list(raised.too_few(steps, len(task.features), more))
+        if not dynamics.excited.all():
+            found.append(Doubt("doubtful", f"{raised.unexcited(task, ~dynamics.excited)}: {more}."))
     else:
         errors, validation = ErrorModel(data, dynamics), held_out(data, dynamics)
         lacking = [
@@ -186,8 +188,7 @@ def _uncertain(model: Model, outlook: Forecast, remedy: str, guessed: bool) -> I
     by_feature = shares.sum(axis=0)
     blind = ~dynamics.excited & (by_feature > 0.1 * by_feature.max())
     if blind.any():
-        names = shorten(", ".join(f"'{name}'" for name in np.compress(blind, task.features)), 300)
-        text = f"The data do not excite {names}, which the task depends on: {remedy}."
+        text = f"{raised.unexcited(task, blind)}, which the task depends on: {remedy}."
     else:
         row, column = np.unravel_index(shares.argmax(), shares.shape)
         text = (
