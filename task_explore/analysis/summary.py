@@ -55,9 +55,3 @@ def error_table(errors: list[dict[str, Any]]) -> tuple[list[str], list[list[str]
         text = f"{each['model']:.3g} / {each['hold_last']:.3g}" if each["windows"] else "-"
         rows.setdefault(each["state"], [each["state"]]).append(text)
     return ["steps ahead", *header], list(rows.values())
-
-
-def other_remarks(summary: dict[str, Any]) -> list[str]:
-    """The remarks, and the model's notes that the verdict has not already given."""
-    said = {summary["headline"], *summary["doubts"]}
-    return [text for text in (*summary["remarks"], *summary["notes"]) if text not in said]

@@ -78,7 +78,7 @@ def command(
 
 
 def _show(summary: dict[str, Any], folder: Path) -> None:
-    from task_explore.analysis.summary import error_table, other_remarks, response_text
+    from task_explore.analysis.summary import error_table, response_text
     from task_explore.reports.terminal import say, say_table
 
     found = summary["cleaning"]
@@ -102,6 +102,6 @@ def _show(summary: dict[str, Any], folder: Path) -> None:
     say(verdict, style=f"bold {_COLOURS[summary['verdict']]}")
     for doubt in summary["doubts"]:
         say(f"  ! {doubt}")
-    for remark in other_remarks(summary):
+    for remark in summary["remarks"]:
         say(f"  - {remark}")
     say(f"\nModel, summary, next experiment and report: {folder / 'report.html'}")
