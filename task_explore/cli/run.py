@@ -12,7 +12,7 @@ from task_explore.runtime.options import DESCRIPTIONS, Options
 
 TaskName = Annotated[
     str,
-    Argument(help="A task file, or drone, car, bumps, quadrotor, racecar or diff_drive."),
+    Argument(help="A task file, or a built-in task: pendulum, cartpole, drone, car and others."),
 ]
 Out = Annotated[Path | None, Option(help="The folder for the results.", show_default="runs/TASK-N")]
 Episodes = Annotated[
@@ -36,9 +36,11 @@ Seed = Annotated[
 ]
 WorldName = Annotated[
     str | None,
-    Option(help="What to simulate: a world file, a fitted model.json, or a built-in task's name."),
+    Option(help="What to simulate: a world file, a model.json, a built-in task, or gym:ID."),
 ]
-Backend = Annotated[str | None, Option(help="analytic or pybullet.", show_default="the world's")]
+Backend = Annotated[
+    str | None, Option(help="analytic, pybullet or gymnasium.", show_default="the world's")
+]
 Resume = Annotated[bool, Option("--resume", help="Carry on from the run in --out.")]
 Prior = Annotated[Path | None, Option(help="A model.json whose knowledge the run starts from.")]
 Target = Annotated[float | None, Option(min=0, help="Stop at this predicted excess cost.")]
