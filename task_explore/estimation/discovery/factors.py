@@ -89,7 +89,9 @@ class Factor(NamedTuple):
         width = self.size if self.kind in RESIZABLE else signal.scale / 2
         for move in (0, -1, 1) if self.kind in MOVABLE else (0,):
             for growth in (0, -1, 1) if self.kind in RESIZABLE else (0,):
-                size = max(self.size * np.exp(growth * step), signal.scale / 500)
+                size = np.clip(
+                    self.size * np.exp(growth * step), signal.scale / 500, 4 * signal.scale
+                )
                 yield self._replace(
                     centre=signal.rounded(self.centre + move * step * width),
                     size=significant(size) if growth else self.size,

@@ -79,11 +79,11 @@ class Regression:
         """Grow the working set until the data ask for nothing more. `hints` are tried too."""
         # A sparse fit shows the odd rows, which a dense one could match. Only their weights stay.
         start = self.prior
-        self._grow(hints, 0)
+        nonlinear = self._grow(hints, 0)
         self.terms, self.prior = [], start
         self.use([], reweight=False)
         for round_ in range(ROUNDS):
-            if not self._grow(hints, WORKING) and round_ > 1:
+            if not self._grow(hints, WORKING) and round_ >= 2 * nonlinear:
                 break
         self._correlation = serial_correlation(self.residual)
         if self._correlation > 0.1:
