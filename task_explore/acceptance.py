@@ -16,6 +16,7 @@ from task_explore.adaptation.log import StepLog, history_steps
 from task_explore.adaptation.policy import CompensatedPolicy
 from task_explore.analyst import Analyst
 from task_explore.errors import DataError
+from task_explore.estimation.data import complete
 from task_explore.estimation.verdict import Doubt
 from task_explore.model import Model
 from task_explore.models.dynamics import draw, next_state
@@ -262,7 +263,7 @@ class _Costs:
 
     def __init__(self, model: Model, flight: Flight) -> None:
         states, inputs, _ = flight.episode
-        known = np.isfinite(states).all(axis=1)
+        known = complete(states)
         first = int(known.argmax())
         self._model, self._start, self._history = model, states[first], inputs[:first]
         self._known, self._late = known[first:], first - (len(known) - flight.steps)

@@ -108,8 +108,8 @@ class Adapter:
             steps = now - recovery.onset
             recovery.due = now + math.ceil((GROWTH - 1) * steps)
             episode, present = self._log.episode(steps + self.policy.lead), self.policy.model
-            job = propose, recovery.base, present, episode, goal, seconds
-            recovery.job = self._worker.submit(*job)
+            submit = self._worker.submit
+            recovery.job = submit(propose, recovery.base, present, episode, goal, seconds)
         if recovery.job is None or not (recovery.job.done() or self._is_simulated):
             return None
         job, recovery.job = recovery.job, None
@@ -159,6 +159,8 @@ class Adapter:
         self.policy.cancelling = check.objection != LOST
         if not self.policy.cancelling:
             self.policy.observer.restart(recovery.held)
+        if check.objection:  # a check is slow, and seldom passes on only a few more steps
+            recovery.due = self._now + 2 * (self._now - recovery.onset)
         if change and change.findings and (successor or recovery.blocked or recovery.untold):
             self.alarm = f"the robot has changed: {'; '.join(change.findings)}"
             recovery.untold = False

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from task_explore.adaptation.detection import error_variance, typical_change
-from task_explore.estimation.data import DataSet
+from task_explore.estimation.data import DataSet, Mask
 from task_explore.models.dynamics import Dynamics, covariance_root, linearise
 from task_explore.records import Array, Episode
 from task_explore.task.task import Task
@@ -24,6 +24,7 @@ LEAST_STEPS = 10
 ENTRIES = 24  # of each row that may change by themselves: those that move the state most
 # The log Bayes factor that each kind must earn. The more there are of a kind, the more it takes.
 _PUSH, _INPUT, _SHARED, _ENTRY = 3.0, 4.0, 5.0, 8.0
+_SLIGHT = 0.2  # of an input's largest share in any state's motion
 _GLITCH, _EXOGENOUS = 6.0, 4.0  # standard deviations
 
 
@@ -91,9 +92,15 @@ def explain(task: Task, dynamics: Dynamics, episode: Episode) -> Change | None:
     )
     findings, gains = [], np.ones(len(task.inputs))
     for index, multiple in zip(chosen, multiples, strict=True):
+        gains[list(causes[index].inputs)] += multiple
+    for index, multiple in zip(chosen, multiples, strict=True):
         cause = causes[index]
-        findings.append(cause.text.replace("{}", f"{cause.start + cause.unit * multiple:.3g}"))
-        gains[list(cause.inputs)] += cause.unit * multiple
+        value = (
+            gains[cause.inputs[0]]
+            if len(cause.inputs) == 1
+            else cause.start + cause.unit * multiple
+        )
+        findings.append(cause.text.replace("{}", f"{value:.3g}"))
     late = left[-len(left) // 3 :]
     return Change(
         changed,
@@ -147,14 +154,14 @@ def _causes(task: Task, dynamics: Dynamics, errors: Array) -> Iterator[Cause]:
     for row, name in enumerate(names):
         text = f"'{name}' is pushed by {{}} a second"
         yield Cause(entry(row, width - 1, errors[row]), _PUSH, text, 0.0, units[row])
-    uses = np.pad(input_features(task), ((0, 0), (0, 1)))
+    uses = np.pad(_driven(task, dynamics), ((0, 0), (0, 0), (0, 1)))
     factor = "is {} times what it was"
     for index, name in enumerate(task.inputs):
         text = f"the effect of '{name}' {factor}"
         yield Cause(terms * uses[index], _INPUT, text, 1.0, inputs=(index,))
     every = tuple(range(len(uses)))
     if len(every) > 1:
-        text = f"the effect of every input {factor}"
+        text = f"the effect of the inputs as a whole {factor}"
         yield Cause(terms * uses.any(axis=0), _SHARED, text, 1.0, inputs=every)
     sizes = np.sqrt(dynamics.gram.diagonal() / max(dynamics.transitions, 1))
     single = (sizes > 0) & (_constant(task) == 0)
@@ -167,6 +174,18 @@ def _causes(task: Task, dynamics: Dynamics, errors: Array) -> Iterator[Cause]:
             yield Cause(entry(row, column, size), _ENTRY, text, was, size)
 
 
+def _driven(task: Task, dynamics: Dynamics) -> Mask:
+    """(n_u, n_learned, n_phi): each input's entries, in the rows that it really drives.
+
+    Its slight weights elsewhere are mostly errors of the fit, and shrinking those is no evidence.
+    """
+    uses = input_features(task)[:, None]
+    terms = uses * (dynamics.matrix - task.identity)
+    squares = np.einsum("uij,jk,uik->ui", terms, dynamics.gram, terms, optimize=True)
+    shares = squares / (typical_change(task, dynamics) ** 2 + 1e-200)
+    return uses & (shares >= _SLIGHT**2 * shares.max(axis=1, keepdims=True))[..., None]
+
+
 def _inertia(task: Task, dynamics: Dynamics) -> Array:
     """(n_learned,): the push that keeps each state changing by 1 a step, given its own past."""
     slopes = linearise(task, dynamics.matrix, task.start_state, task.trim_input)
@@ -175,7 +194,7 @@ def _inertia(task: Task, dynamics: Dynamics) -> Array:
     return np.maximum(1 + slopes[rows, columns] @ lags, 0.01)
 
 
-def input_features(task: Task) -> Array:
+def input_features(task: Task) -> Mask:
     """(n_u, n_phi): whether each feature uses each input, now or in the past."""
     columns = map(task.input_columns, range(len(task.inputs)))
     return np.array([task.feature_map.uses[:, each].any(axis=1) for each in columns])

@@ -9,11 +9,15 @@ from task_explore.adaptation.detection import ChangeDetector, Shift
 from task_explore.adaptation.log import StepLog
 from task_explore.adaptation.observer import DisturbanceObserver
 from task_explore.control.policy import Policy
+from task_explore.errors import DataError
 from task_explore.model import Model
+from task_explore.models.dynamics import predict
 from task_explore.records import Array, is_number
 from task_explore.safety.policy import FilteredPolicy
+from task_explore.safety.validation import Validation, validate
 from task_explore.task.task import Goal
 
+ADAPTED = "The model was adapted while it was served, and not judged again: "
 FADE = 0.2  # s, the time constant with which the bump of a hand-over dies away
 HOLD = 0.25  # s for which a probe keeps its sign, so that it is told from the sensors' noise
 _GLITCH = 5.0  # standard deviations
@@ -53,14 +57,29 @@ class NudgedLaw(Policy):
         return self.law.describe()
 
 
+def is_adapted(model: Model) -> bool:
+    return any(note.startswith(ADAPTED) for note in model.notes)
+
+
 def nudged(model: Model, bias: Array | float, probe: Array | None) -> tuple[Policy, NudgedLaw]:
-    """The policy of a model with no memory outside its state, and the law that is inside it."""
-    policy = model.policy()
-    if isinstance(policy, FilteredPolicy):
-        policy.law = law = NudgedLaw(policy.law, bias, probe)
-        return policy, law
-    law = NudgedLaw(policy, bias, probe)
-    return law, law
+    """The policy of `model.full`, and the law that is inside it.
+
+    The fallback was written for the robot as it was. On an adapted model the safety filter adds
+    the input that lets it hold the start again, or it would hold every policy back.
+    """
+    full = model.full
+    task, policy = full.task, full.policy()
+    if not isinstance(policy, FilteredPolicy):
+        law = NudgedLaw(policy, bias, probe)
+        return law, law
+    policy.law = law = NudgedLaw(policy.law, bias, probe)
+    if task.fallback and is_adapted(model):
+        u = task.limit_input(task.fallback_input(task.start_state))
+        x = task.at_rest(task.start_state[: len(task.measured)], u)
+        observer = DisturbanceObserver(task, full.dynamics, full.reach)
+        observer.restart((predict(task, full.dynamics, x, u) - x)[task.learned_rows])
+        policy.filter.models.gain[:, -1] += np.nan_to_num(observer.target(x, u)[1])
+    return policy, law
 
 
 class CompensatedPolicy:
@@ -72,7 +91,7 @@ class CompensatedPolicy:
     def __init__(self, model: Model, bias: Array | float = 0.0, probe: Array | None = None) -> None:
         self.model, full = model, model.full
         self._task, self._dynamics = full.task, full.dynamics
-        self._policy, self.law = nudged(full, bias, probe)
+        self._policy, self.law = nudged(model, bias, probe)
         self.detector = ChangeDetector(full.task, full.dynamics)
         self.observer = DisturbanceObserver(full.task, full.dynamics, full.reach)
         self.compensation: Array | float = 0.0  # the observer's part of the last input
@@ -122,6 +141,18 @@ class CompensatedPolicy:
             self.law.held = history[-1]
         u = self._policy(x, step, goal, time=time, history=history)
         return task.limit_input(u + self.compensation)
+
+    def validate(self, start: Array | None, goal: Goal, endless: bool) -> Validation:
+        """`Model.validate`, of the policy as it is served here."""
+        if not is_adapted(self.model):
+            return self.model.validate(start, goal, endless)
+        task, twin = self._task, nudged(self.model, self.law.bias, self.law.probe)[0]
+        try:
+            return validate(
+                twin, task.start_state if start is None else task.at_rest(start), goal, endless
+            )
+        except DataError as error:  # the law is undefined somewhere on its way
+            return Validation(str(error))
 
     def rehearse(self, x: Array, step: int | None, goal: Goal) -> None:
         """A policy solves and compiles on first use, which must not be while the robot waits."""

@@ -1,33 +1,27 @@
 """From the steps since a change to a model and a policy that has passed its check. Slow."""
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
 
 from task_explore.adaptation.change import Change, explain, input_features
 from task_explore.adaptation.detection import error_variance
-from task_explore.adaptation.policy import CompensatedPolicy, nudged
+from task_explore.adaptation.policy import ADAPTED, CompensatedPolicy, is_adapted
+from task_explore.adaptation.settling import WORTH, Settling
 from task_explore.control.design import controller_design
-from task_explore.errors import DataError
 from task_explore.estimation.verdict import Doubt
 from task_explore.model import Model
-from task_explore.models.dynamics import predict
 from task_explore.models.memory import lift
-from task_explore.models.rollout import rollout
 from task_explore.records import Array, Episode, is_number
 from task_explore.safety.constraints import hull
-from task_explore.safety.validation import Validation, validate
+from task_explore.safety.validation import Validation
 from task_explore.task.task import Goal
 from task_explore.threads import one_thread
 
 LEAST_GAIN = 0.1  # of an input's effect: with less, more input is no remedy
 NEWS = 16.0  # chi-square between two models' predictions, below which they are the same
-WORTH = 0.02  # of an episode's cost: the excess that is worth probing for, or a bias
 LOST = "an input has lost its effect, or is reversed"
-_NOTE = "The model was adapted while it was served, and not judged again: "
 
 
 class Proposal(NamedTuple):
@@ -66,27 +60,26 @@ def propose(base: Model, present: Model, episode: Episode, goal: Goal, time: flo
         reach=None if full.reach is None else hull(full.reach, seen),
         input_reach=None if full.input_reach is None else _widened(full.input_reach, inputs),
     )
-    x = task.at_rest(episode.next_states[-1], episode.inputs[-1])
-    try:
-        bias = _feedforward(new, x, goal, time, base.expected_cost) if task.parameters else 0.0
-        # A check starts its clock at 0, where a moving reference is elsewhere.
-        start = task.start_state if task.timed_cost else x
-        check = validate(nudged(new, bias, probe)[0], start, goal, endless=True)
-    except DataError as error:  # the law is undefined somewhere on its way
-        bias, check = 0.0, Validation(str(error))
+    model, x = _in_users_terms(base, new, change), episode.next_states[-1]
+    settling = Settling(model, task.at_rest(x, episode.inputs[-1]), goal, time)
+    bias = settling.feedforward(base.expected_cost) if task.parameters else 0.0
+    policy = CompensatedPolicy(model, bias, probe)
+    if settling.is_held_back(bias, base.expected_cost):
+        return found._replace(check=Validation("the safety filter would keep it from the goal"))
+    # A check starts its clock at 0, where a moving reference is elsewhere.
+    check = policy.validate(None if task.timed_cost else x, goal, endless=True)
     if check.objection:
         return found._replace(check=check)
-    policy = CompensatedPolicy(_in_users_terms(base, new, change), bias, probe)
-    policy.rehearse(episode.next_states[-1], None, goal)
+    policy.rehearse(x, None, goal)
     policy.observer.restart(change.push, len(episode.inputs))
     return Proposal(change, policy, check)
 
 
 def lasting_bias(model: Model, goal: Goal) -> Array | float:
     """The bias that `propose` gave the law of a model, which its file does not hold."""
-    if not (model.task.parameters and any(note.startswith(_NOTE) for note in model.notes)):
+    if not (model.task.parameters and is_adapted(model)):
         return 0.0
-    return _feedforward(model.full, model.full.task.start_state, goal, 0.0, 0.0)
+    return Settling(model, model.full.task.start_state, goal, 0.0).feedforward(0.0)
 
 
 def _widened(input_reach: Array, inputs: Array) -> Array:
@@ -114,40 +107,6 @@ def _probe(base: Model, change: Change) -> Array | None:
     return task.input_scale * np.sqrt(task.probing * np.sqrt(excess) / np.sqrt(excess).sum())
 
 
-def _feedforward(model: Model, x: Array, goal: Goal, time: float, usual: float) -> Array:
-    """The constant input that lowers the settled cost most: a user's law may have none to tune.
-
-    One Gauss-Newton step on rollouts with no noise, which one more rollout must bear out.
-    """
-    task, n_u, law = model.task, len(model.task.inputs), model.law()
-    steps = min(4 * task.horizon, 1000)
-    times, settled = time + task.dt * np.arange(steps), slice(-steps // 4, None)
-    unit = 0.01 * task.input_scale * np.sqrt(task.power)
-
-    def paths(biases: Array) -> Array:
-        def biased(x: Array, step: int, sent: list[Array]) -> Array:
-            return law(x, None, goal, time=times[step], history=sent[-1 - model.delay :]) + biases
-
-        advance, starts = partial(predict, task, model.dynamics), np.tile(x, (len(biases), 1))
-        path = rollout(task, advance, starts, biased, steps, delay=model.delay)
-        return np.concatenate([path.states[:-1], path.inputs], axis=2)[settled].swapaxes(0, 1)
-
-    def cost(path: Array) -> float:
-        with np.errstate(all="ignore"):
-            costs = task.step_cost(path[:, :-n_u], path[:, -n_u:], times[settled], goal)
-        return task.horizon * float(np.nan_to_num(costs.mean(), nan=np.inf))
-
-    plain, *others = paths(np.eye(n_u + 1, n_u, k=-1) * unit)
-    slopes, before = np.array(others) - plain, cost(plain)
-    size = abs(before) + abs(usual) + 1e-300
-    with np.errstate(all="ignore"):
-        best = minimize(
-            lambda k: cost(plain + np.tensordot(k, slopes, 1)) / size, np.zeros(n_u), tol=1e-9
-        )
-    bias = np.nan_to_num(best.x) * unit
-    return bias if cost(paths(bias[None])[0]) < (1 - WORTH) * before else np.zeros(n_u)
-
-
 def _in_users_terms(base: Model, full: Model, change: Change) -> Model:
     """With memory, the plant's own matrix follows only the inputs' factors."""
     judgement = base.judgement and base.judgement.for_another_policy()
@@ -165,7 +124,7 @@ def _in_users_terms(base: Model, full: Model, change: Change) -> Model:
             lifted=model,
         )
     if judgement:  # only the latest adaptation is told, so that the notes do not grow
-        doubts = [text for text in judgement.doubts if not text.startswith(_NOTE)]
+        doubts = [text for text in judgement.doubts if not text.startswith(ADAPTED)]
         model = replace(model, judgement=judgement.model_copy(update={"doubts": doubts}))
     found = "; ".join(change.findings) or "it is as it was before"
-    return model.with_doubts(Doubt("doubtful", f"{_NOTE}{found}."))
+    return model.with_doubts(Doubt("doubtful", f"{ADAPTED}{found}."))

@@ -213,7 +213,7 @@ class ControllerNode(GraphNode):
     def _check_goal(self, current: Candidate, goal: dict[str, float], now: Situation) -> Outcome:
         objection = "a model-free policy knows only the goal that it was learned for"
         if current.compensated:
-            objection, alarm = current.compensated.model.validate(now.state, goal, now.endless)
+            objection, alarm = current.compensated.validate(now.state, goal, now.endless)
         if objection:
             return lambda: self.get_logger().warning(f"goal refused: {objection}")
 
@@ -225,7 +225,7 @@ class ControllerNode(GraphNode):
         return apply
 
     def _keep(self, event: Event, files: AdaptedFiles | None) -> Outcome:
-        text = event.model and event.model.to_json()
+        text = event.model.to_json() if event.model else None
         try:
             if files:
                 files.add(event.time, event.text, text)
@@ -234,7 +234,7 @@ class ControllerNode(GraphNode):
         return lambda: self._adapted.publish(String(data=text)) if text else None
 
     def _report(self, **more: str) -> None:
-        current, self._alarm = self._current, self._controller and self._controller.alarm
+        current, self._alarm = self._current, self._controller.alarm if self._controller else None
         policy = current and current.compensated
         holding = f"holds the policy of {current.name}" if current else "has no model"
         self.report(

@@ -134,8 +134,7 @@ class Estimator(GraphNode):
             self._run.add_episode(self._episodes.pop(index), self._efforts.pop(index))
             self._publish()
         elif self._endings and (flown := self._flown) in self._flights.keys() & self._endings:
-            effort, *ending = self._endings.pop(flown)
-            self._judge(self._flights.pop(flown), effort, *ending)
+            self._judge(self._flights.pop(flown), *self._endings.pop(flown))
         elif self._begun and self._status is None and index >= self._wanted:
             self._publish()
         endless = self.options.robot or self.options.keep_serving

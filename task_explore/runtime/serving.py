@@ -64,10 +64,12 @@ def checked(model: Model, name: str, situation: Situation) -> Candidate:
     """The model's policy, if it is fit to serve."""
     check_verdict(model, name)
     task, endless, state, goal = situation
-    objection, alarm = model.validate(state, goal, endless)
+    objection, alarm = "the model has no stabilising policy", np.inf
+    if model.stabilising:
+        policy = CompensatedPolicy(model, lasting_bias(model, goal))
+        objection, alarm = policy.validate(state, goal, endless)
     if objection:
         raise UsageError(f"the policy of {name} fails its check: {objection}")
-    policy = CompensatedPolicy(model, lasting_bias(model, goal))
     policy.rehearse(task.start_state if state is None else state, None if endless else 0, goal)
     return Candidate(name, task, policy, alarm)
 

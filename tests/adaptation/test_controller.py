@@ -56,6 +56,12 @@ def test_a_doubled_mass_is_named_cancelled_and_learned(text):
     assert restarted.alarm is None
 
 
+def test_a_fallback_that_no_longer_carries_the_load_does_not_hold_the_new_policy_back():
+    robot = Robot(HOIST.replace("limits: {", "limits: {p: [-0.4, 0.4], "), gravity=9.8)
+    controller, rows = changed(model := learned(robot), robot, {"mass": 1.7}, 5)
+    assert controller.model is not model and np.abs(rows[150:, 0]).max() < 0.01
+
+
 def test_a_wind_changes_only_the_constant_and_nothing_drifts_afterwards(hoist):
     controller, rows = changed(hoist, HOIST_ROBOT, {"wind": 1.5}, 40)
     assert controller.model.matrix[0, :3].tolist() == hoist.matrix[0, :3].tolist()
