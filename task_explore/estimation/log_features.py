@@ -8,51 +8,42 @@ from dataclasses import replace
 
 import numpy as np
 
-from task_explore.estimation.data import DataSet
 from task_explore.estimation.discovery import free_run
 from task_explore.estimation.discovery.free_run import SHORTEST, SHOWN, OutputError
 from task_explore.estimation.estimator import Estimator, Fitted
 from task_explore.estimation.linear import or_else
 from task_explore.estimation.validation import excerpt, folds
-from task_explore.models.dynamics import Dynamics
 
 _STRETCH = 3000  # steps: of the excerpts that stand for a long log
-_MARGIN = 0.2  # of the log mean square error, by which the one-step search must be beaten
+_FAVOUR = 0.2  # of the log mean square error: the one-step search is the most exact in a tie
 
 
 def for_logs(estimator: Estimator, refine: bool | None) -> Fitted:
-    """The estimator's final fit, unless one in simpler features simulates held-out steps better."""
+    """The fit whose error on held-out steps is least, with a price on each term."""
     searched = estimator.fitted(final=True)
     data, delay = excerpt(estimator.data, _STRETCH), searched.dynamics.delay
     if refine is False or not estimator.task.automatic or data.whole(delay).sum() < 4 * SHORTEST:
         return searched
-    found = OutputError(data, delay) if free_run.affordable(data, delay) else None
-    horizons = found.horizons if found else [SHORTEST]
-    if found and found.terms:
-        whole = replace(searched.data, task=found.task)
-        rival = Fitted(whole, found.dynamics(whole), found.refit, refined=True)
-    elif searched.data.task is estimator.task:
-        return searched
-    else:
-        rival = Fitted(estimator.data, estimator.fit(), estimator.fit_to)
+    fits, horizons = [searched], [SHORTEST]
+    if searched.data.task is not estimator.task:
+        fits.append(Fitted(estimator.data, estimator.fit(), estimator.fit_to))
+    if free_run.affordable(data, delay):
+        found = OutputError(data, delay)
+        whole, horizons = replace(searched.data, task=found.task), found.horizons
+        if found.terms:
+            fits.append(Fitted(whole, found.dynamics(whole), found.refit, refined=True))
 
-    def error(fitted: Fitted, dynamics: Dynamics, judged: DataSet) -> float:
-        judged = replace(judged, task=fitted.data.task)
-        errors = [free_run.windows(judged, delay, n).errors(dynamics.matrix) for n in horizons]
-        return float(np.log(errors).mean())
+    def score(fitted: Fitted) -> float:
+        errors = []
+        for train, test in folds(replace(data, task=fitted.data.task)):
+            matrix = fitted.refit(train).matrix
+            errors += [free_run.windows(test, delay, ahead).errors(matrix) for ahead in horizons]
+        # Held-out stretches of a log that repeats itself flatter a large model.
+        terms = _complexity(fitted, len(estimator.task.features))
+        price = SHOWN * terms / free_run.independent_errors(data.task)
+        return float(np.log(errors).mean()) + price - _FAVOUR * (fitted is searched)
 
-    def held_out(fitted: Fitted) -> list[float]:
-        task = fitted.data.task
-        return [error(fitted, fitted.refit(replace(a, task=task)), b) for a, b in folds(data)]
-
-    # Held-out stretches of a log that repeats itself flatter a large model, so terms have a price.
-    given = len(estimator.task.features)
-    spared = _complexity(searched, given) - _complexity(rival, given)
-    needed = _MARGIN - SHOWN * spared / free_run.independent_errors(data.task)
-    if error(searched, searched.dynamics, data) - error(rival, rival.dynamics, data) < needed:
-        return searched
-    gains = np.subtract(held_out(searched), held_out(rival))
-    return rival if np.median(gains) > needed else searched
+    return min(fits, key=score) if len(fits) > 1 else searched
 
 
 def _complexity(fitted: Fitted, given: int) -> float:

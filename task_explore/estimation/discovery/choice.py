@@ -8,8 +8,9 @@ from scipy.linalg import block_diag
 from task_explore.estimation import priors
 from task_explore.estimation.data import DataSet, Rows
 from task_explore.estimation.discovery.evidence import LEAST_NOISE, Fit, robust_fit
-from task_explore.estimation.discovery.library import Library, Term, formulas_of
+from task_explore.estimation.discovery.library import Library, Term
 from task_explore.estimation.discovery.search import Regression
+from task_explore.estimation.discovery.signals import formulas_of
 from task_explore.estimation.linear import ROUNDING, or_else, unexplained
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array

@@ -75,17 +75,10 @@ class OutputError:
         )
         self._set_terms(self.terms)
 
-        self.horizons = [SHORTEST]
-        longest = run_lengths(data.whole(delay)).max()
+        self.horizons, longest = [SHORTEST], run_lengths(data.whole(delay)).max()
         self._minimise()
-        while 2 * (ahead := GROWTH * self.horizons[-1]) <= longest:
-            before, longer = dict(vars(self)), windows(self._data, delay, ahead)
-            self.horizons = [*self.horizons, ahead]
-            self._minimise()
-            # A robot that needs feedback to stay put cannot be simulated for long.
-            if np.log(longer.errors(self.matrix) / longer.errors(self._choice.centre)).mean() > -1:
-                vars(self).update(before)
-                break
+        while 2 * GROWTH * self.horizons[-1] <= longest and self._lengthened():
+            pass
         self._set_terms(self._eliminated())
         self._minimise()
 
@@ -99,6 +92,17 @@ class OutputError:
         other._data = replace(data, task=self.task)
         other._minimise()
         return other.dynamics(data)
+
+    def _lengthened(self) -> bool:
+        """Add the next horizon, unless the robot needs feedback to stay put for so long."""
+        before = self.horizons, self._weights, self._prior, self._fit, self._sums
+        self.horizons = [*self.horizons, GROWTH * self.horizons[-1]]
+        self._minimise()
+        longer = windows(self._data, self._delay, self.horizons[-1])
+        if np.log(longer.errors(self.matrix) / longer.errors(self._choice.centre)).mean() < -1:
+            return True
+        self.horizons, self._weights, self._prior, self._fit, self._sums = before
+        return False
 
     def _set_terms(self, terms: list[Term]) -> None:
         given = len(self._library.centring)

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 
 import numpy as np
-from scipy.optimize import minimize
 
 from task_explore.estimation.data import Mask, Rows
 from task_explore.estimation.discovery import factors
 from task_explore.estimation.discovery.factors import ALIKE, KINDS, SERIES, Factor, Signal
-from task_explore.estimation.linear import or_else, unexplained
+from task_explore.estimation.discovery.signals import find_signals, probe_points
+from task_explore.estimation.linear import or_else
 from task_explore.estimation.priors import expected_sizes
 from task_explore.records import Array, is_number
 from task_explore.task.formulas import Formulas
@@ -18,7 +18,6 @@ from task_explore.task.task import Task
 Term = tuple[int, ...]  # a product of the library's factors, each of another signal; sorted
 
 MOST_FACTORS = 4
-_PROBES, _STRETCH = 400, 1.5
 
 # A term's log prior variance is a weighted sum of its attributes. The weights' means and standard
 # deviations, for terms and changes of state whose root mean square is 1:
@@ -30,7 +29,8 @@ _GENERAL = {
     "lag": (-1.0, 1.0),
     "input bends": (-2.0, 1.5),  # forces add up, so most robots are affine in their inputs
 }
-_PRESENCE, _ORDER = 3.0, 1.0  # deviations of the weights of each signal, and of its order
+_ANY, _NONLINEAR, _ORDER, _RARITY, _LAG, _BENDS = range(len(_GENERAL))
+_OWN = (0.0, 3.0), (0.0, 1.0)  # the same for each signal: whether it is a factor, and its order
 
 
 class Library:
@@ -46,18 +46,17 @@ class Library:
     def __init__(self, task: Task, rows: Rows, midway: bool = False) -> None:
         self.task, self.count = task, len(rows.steps)
         points = np.hstack([rows.states, rows.inputs])
-        points = np.vstack([points, _probes(task, points)])
-        formulas, self.signals = _signals(task, rows, midway)
+        points = np.vstack([points, probe_points(task, points)])
+        formulas, self.signals = find_signals(task, rows, midway)
         self._values = dict(zip(self.signals, formulas(points).T, strict=True))
 
-        prior = [*_GENERAL.values(), *[(0.0, _PRESENCE), (0.0, _ORDER)] * len(self.signals)]
+        prior = [*_GENERAL.values(), *_OWN * len(self.signals)]
         self.weight_means, self.weight_deviations = np.array(prior).T
-        self.factors: list[Factor] = []
+        # Factor 0 is the number 1, and pads short terms.
+        self.factors = [Factor(Signal("1", False, False, 0.0, 1.0, 1.0, 1.0), "power", 0.0, 0)]
         self._numbers: dict[Factor, int] = {}
-        # Row 0 pads short terms.
         self._columns = np.ones((64, len(points)))
         self._attributes, self._sizes = np.zeros((64, len(prior))), np.ones(64)
-        self.factors.append(Factor(self.signals[0], "power", 0.0, 0) if self.signals else None)  # type: ignore[arg-type]
         self._set_given(formulas, points)
 
         self.series = self.numbers(f for s in self.signals for f in factors.series(s, 3))
@@ -70,14 +69,12 @@ class Library:
         features = np.where(is_number(features), features, 0.0)
         self.centring = np.eye(len(phi))
         self.given_attributes = np.zeros((len(phi), len(self.weight_means)))
-        self.given_attributes[:, 0] = 1.0
-        self.given_attributes[:, 4] = np.maximum(task.feature_lags - 1, 0)
+        self.given_attributes[:, _ANY] = 1.0
+        self.given_attributes[:, _LAG] = np.maximum(task.feature_lags - 1, 0)
         constant = np.flatnonzero(~phi.uses.any(axis=1))[:1]
-        for index, (signal, place) in enumerate(
-            zip(self.signals, phi.places(signals), strict=True)
-        ):
+        for signal, place in zip(self.signals, phi.places(signals), strict=True):
             if place is not None:
-                self.given_attributes[place, [2, 6 + 2 * index, 7 + 2 * index]] = 1.0
+                self.given_attributes[place, [_ORDER, *self._own(signal)]] = 1.0
                 self.centring[constant, place] = -signal.centre / features[0, constant]
         sizes = np.sqrt(np.mean((features[: self.count] @ self.centring) ** 2, axis=0))
         self.centring /= or_else(sizes, expected_sizes(task).features)
@@ -95,19 +92,24 @@ class Library:
             self._attributes = np.concatenate([self._attributes] * 2)
             self._sizes = np.concatenate([self._sizes] * 2)
         column = factor(self._values[factor.signal])
+        size = np.sqrt(np.mean(column[: self.count] ** 2))
         if factor.kind in SERIES[1:]:
             size = np.sqrt(0.5)  # over a whole turn, however little of one the data show
-        else:
-            size = max(np.sqrt(np.mean(column[: self.count] ** 2)), 0.1 * np.abs(column).max())
-            size = np.sqrt(np.mean(column[: self.count] ** 2)) if factor.kind == "power" else size
+        elif factor.kind != "power":
+            size = max(size, 0.1 * np.abs(column).max())  # a rare shape is not a tall one
         self._sizes[number] = size = size or 1.0
         self._columns[number] = column / size
-        own = 6 + 2 * self.signals.index(factor.signal)
-        self._attributes[number] = 0.0
-        places = [2, 3, own, own + 1]
-        self._attributes[number, places] = factor.order, KINDS[factor.kind].rarity, 1, factor.order
-        self._attributes[number, 5] = factor.order * factor.signal.is_input
+        row = self._attributes[number]
+        row[:] = 0.0
+        row[_ORDER], row[_RARITY] = factor.order, KINDS[factor.kind].rarity
+        row[_BENDS] = factor.order * factor.signal.is_input
+        row[self._own(factor.signal)] = 1.0, factor.order
         return number
+
+    def _own(self, signal: Signal) -> list[int]:
+        """The places of a signal's two attributes."""
+        first = len(_GENERAL) + 2 * self.signals.index(signal)
+        return [first, first + 1]
 
     def _padded(self, terms: Sequence[Term]) -> np.ndarray:
         table = [term + (0,) * (MOST_FACTORS - len(term)) for term in terms]
@@ -129,13 +131,14 @@ class Library:
     def attributes(self, terms: Sequence[Term]) -> Array:
         """(terms, attributes)."""
         table = self._attributes[self._padded(terms)].sum(axis=1)
-        table[:, 0], table[:, 1] = 1.0, (table[:, 2] > 1) | (table[:, 3] > 0)
-        table[:, 5] = np.maximum(table[:, 5] - 1, 0)
+        table[:, _ANY] = 1.0
+        table[:, _NONLINEAR] = (table[:, _ORDER] > 1) | (table[:, _RARITY] > 0)
+        table[:, _BENDS] = np.maximum(table[:, _BENDS] - 1, 0)
         return table
 
     def in_series(self, terms: Sequence[Term]) -> Mask:
         """Which terms are products of powers and harmonics alone."""
-        return np.asarray(self._attributes[self._padded(terms), 3].sum(axis=1) == 0)
+        return np.asarray(self._attributes[self._padded(terms), _RARITY].sum(axis=1) == 0)
 
     def text(self, term: Term) -> str:
         ordered = sorted(
@@ -205,85 +208,3 @@ class Library:
         """`term`, then the same with each of its shapes moved or resized."""
         moved = self.numbers(near for n in term for near in self.factors[n].nearby(step))
         return list(dict.fromkeys([term, *(self.times(term, number) for number in moved)]))
-
-
-def formulas_of(task: Task, texts: Sequence[str]) -> Formulas:
-    """These expressions, as a function of points (state, input)."""
-    parsed = [task.expression(text, "features") for text in texts]
-    return Formulas(parsed, task.feature_map.variables)
-
-
-def _signals(task: Task, rows: Rows, midway: bool) -> tuple[Formulas, list[Signal]]:
-    """The states and inputs that vary. With memory, also the rates that no sensor gives."""
-    measured, points = task.measured, np.hstack([rows.states, rows.inputs])
-    names, usual = measured + task.inputs, dict(zip(task.inputs, task.trim_input, strict=True))
-    if task.memory:
-        rates = [f"rate({name})" for name in measured]
-        values = formulas_of(task, rates)(points)
-        left = unexplained(values, formulas_of(task, names)(points)).var(axis=0)
-        hidden = [rates[index] for index in np.flatnonzero(left > 0.1 * values.var(axis=0))]
-        # A rate is a mean over the last step, so the input of that step acts as this one's does.
-        usual |= {f"past({name}, 1)": usual[name] for name in task.inputs if hidden}
-        names = measured + hidden + list(usual)
-    signals = [
-        factors.describe(name, values, name in task.angles, usual.get(name))
-        for name, values in zip(names, formulas_of(task, names)(points).T, strict=True)
-        if np.ptp(values) > 1e-9 * np.abs(values).max()
-    ]
-    if midway:
-        values = formulas_of(task, [signal.name for signal in signals])(points)
-        changes = rows.targets - rows.states
-        changes[:, task.known_rows] += task.known_next(rows.states, rows.inputs)
-        signals = [
-            _ahead(signal, changes[:, measured.index(signal.name)], signals, values)
-            if signal.is_angle
-            else signal
-            for signal in signals
-        ]
-    return formulas_of(task, [signal.name for signal in signals]), signals
-
-
-def _ahead(angle: Signal, changes: Array, signals: list[Signal], values: Array) -> Signal:
-    """The angle half a step on, if its changes are in proportion to some signal."""
-    slopes = changes @ values / np.sum(values**2, axis=0)
-    left = np.sum((changes[:, None] - slopes * values) ** 2, axis=0)
-    best = left.argmin()
-    if not left[best] < 0.3 * changes @ changes or signals[best].is_angle:
-        return angle
-    lead = f"{'+' if slopes[best] > 0 else '-'} {abs(slopes[best]) / 2:.2g}*{signals[best].name}"
-    return angle._replace(name=f"{angle.name} {lead}")
-
-
-def _probes(task: Task, points: Array) -> Array:
-    """The data, spread wider, in new combinations, and on the way to where the cost is least."""
-    rng, measured = np.random.default_rng(0), task.measured
-    n_x, n_z, middle = len(measured), len(task.states), points.mean(axis=0)
-    stride, way = n_x + len(task.inputs), rng.random(_PROBES) * (np.arange(_PROBES) % 2)
-    probes = np.empty((_PROBES, points.shape[1]))
-    groups = [[i, *range(n_x + i, n_z, stride)] for i in range(n_x)]
-    groups += [task.input_columns(i) for i in range(len(task.inputs))]
-    for group in groups:  # a variable, with its past
-        drawn = points[rng.integers(len(points), size=_PROBES)][:, group]
-        probes[:, group] = middle[group] + _STRETCH * (drawn - middle[group])
-    beyond = _target(task, points[:, :n_x])
-    for name, group, distance in zip(measured, groups, beyond, strict=False):
-        turn = rng.uniform(-np.pi, np.pi, _PROBES) * (way > 0)
-        probes[:, group] += (turn if name in task.angles else way * distance)[:, None]
-    probes[:, n_z:] = np.clip(probes[:, n_z:], *task.input_bounds)
-    return probes
-
-
-def _target(task: Task, states: Array) -> Array:
-    """How far beyond these measured states the cost is least, within the limits."""
-    middle, spread = states.mean(axis=0), or_else(states.std(axis=0))
-
-    def cost(z: Array) -> float:
-        return float(task.step_cost(task.at_rest(middle + spread * z), task.trim_input))
-
-    unit = abs(cost(np.ones(len(middle))) - cost(np.zeros(len(middle)))) or 1.0
-    with np.errstate(all="ignore"):
-        z = minimize(lambda z: cost(z) / unit, np.zeros(len(middle)), options={"maxiter": 20}).x
-    best = np.clip(
-        middle + spread * np.nan_to_num(z).clip(-30, 30), *task.state_bounds[:, : len(z)]
-    )
-    return best - np.clip(best, states.min(axis=0), states.max(axis=0))
