@@ -7,10 +7,11 @@ from numpy.typing import ArrayLike
 
 from task_explore.control import ilqr
 from task_explore.control.library import Library
+from task_explore.control.observer import Observer
 from task_explore.control.policy import Policy, checked_history
 from task_explore.control.trajectories import Optimiser, Plan, stage_work
 from task_explore.models.dynamics import Dynamics
-from task_explore.records import Array
+from task_explore.records import Array, checked_vectors
 from task_explore.task.task import Goal, Task
 
 _STEP_SECONDS = 6e-4  # roughly, of iterations in a step; a search takes about twice that
@@ -43,7 +44,8 @@ class MpcPolicy(Policy):
             self.optimiser.aim(task.context(0.0, goal))
             self._known.append(self.optimiser.held(self.optimiser.open_loop(path), _BACKUPS))
         self._plans: list[Plan] = []
-        self._time, self._calls = np.inf, 0
+        self._time, self._clock, self._calls = np.inf, 0.0, 0
+        self.filters = task.memory > 0  # whether an observer stands before the plans
         self(task.start_state, 0)  # any compiling is done before the robot moves
         self._plans, self._sent = [], []
 
@@ -60,6 +62,14 @@ class MpcPolicy(Policy):
         self._restart, self._previous = step == 0, None
         if history is not None and self.task.rate_limits:
             self._previous = [None, *checked_history(self.task, history, batch=True)][-1]
+        if self.filters:
+            x = checked_vectors(x, self.task.states, "the state", batch=True)
+            states = x.reshape(-1, x.shape[-1])
+            if self._restart or len(states) != len(self._plans) or (step or time) < self._clock:
+                self._observer = Observer(self.task, self.dynamics, len(states))
+            self._clock = step or time
+            with np.errstate(all="ignore"):
+                x = self._observer(states).reshape(x.shape)
         return super().__call__(x, step, goal, time=time, history=history)
 
     def plan(self, robot: int = 0) -> Plan:

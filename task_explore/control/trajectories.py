@@ -131,6 +131,14 @@ class Optimiser:
             plan.stages[:, 1:], self.work.held[:] = 0.0, 1.0
         return plan
 
+    def stepped(self, points: Array) -> tuple[Array, Array]:
+        """For one (x, u) a stage: the next states, and their Jacobians in x."""
+        plan = self.open_loop(np.hstack([points[:, : self.first], points]))
+        ilqr.linearise(self.problem, self.work, plan.stages)
+        matrix, x = self.problem.matrix, slice(self.first, self.n_s)
+        basis, jacobians = self.work.slopes[: matrix.shape[1]], self.work.jacobians[x, x]
+        return (matrix @ basis).T, np.clip(jacobians.transpose(2, 0, 1), -1e6, 1e6)
+
     def distances(self, paths: Array, s: Array, span: Array) -> Array:
         """(...): the squared distance in spans from each stage (..., n_z) to `s`."""
         off = paths[..., self.first : self.n_s] - s[self.first :]

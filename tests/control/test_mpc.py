@@ -230,3 +230,26 @@ def test_the_hessian_sees_the_ranges(law):
     ranged = (text.replace(f"{{{name}: 0}}", f"{{{name}: [-3, 3]}}") for name in "pg")
     middle, *others = (known(each + law).hessian[5, 5] for each in (text, *ranged))
     assert min(others) > 20 * middle
+
+
+def test_with_memory_it_filters_sensor_noise_and_nothing_else():
+    text = """{dt: 0.05, horizon: 40, states: [p], inputs: [u], features: [p, u], policy: mpc,
+    start: {p: 1}, cost: p**2 + 0.01*rate(p)**2 + 0.0001*u**2, power: 4}"""
+    task, plain = te.Task(text, "task").lifted(1), known(CART + MPC).dynamics
+    z = rng().normal(size=(20, 4))  # p, its past, the past input and the input
+    matrix = np.linalg.lstsq(task.phi.at(z), z @ [2, -1, 0, 0.0025])[0][None]
+    noise, covariance = np.diag([6e-6, 0, 0]), np.zeros((1, matrix.size, matrix.size))
+    dynamics = replace(plain, matrix=matrix, noise=noise, covariance=covariance)
+    dynamics = replace(dynamics, sensor_noise=np.zeros(3))
+
+    def inputs(filters, sensor):
+        policy = controller_design(task).policy(dynamics, np.zeros(0))
+        policy.filters, true, seen, sent = filters, [1.0, 1.0], [1.0], [0.0]
+        for error in sensor * rng().normal(size=150):
+            seen.append(true[-1] + error)
+            sent.append(policy([seen[-1], seen[-2], sent[-1]])[0])
+            true.append(2 * true[-1] - true[-2] + 0.0025 * sent[-1])
+        return np.array(sent)
+
+    assert inputs(True, 0) == pytest.approx(inputs(False, 0), abs=1e-6)
+    assert inputs(True, 1e-3)[50:].std() < 0.5 * inputs(False, 1e-3)[50:].std()

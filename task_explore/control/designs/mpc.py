@@ -37,6 +37,7 @@ class Design(ControllerDesign):
 
     def foresight(self, dynamics: Dynamics, parameters: Array) -> Foresight:
         policy = self.policy(dynamics, parameters)
+        policy.filters = False  # the explorer judges these plans from the state as it is measured
 
         def inputs(matrix: Array, x: Array, step: int, history: Array) -> Array:
             policy.dynamics = replace(dynamics, matrix=matrix)
