@@ -14,7 +14,8 @@ INPUT_GROWTH = 2.0  # times the inputs sent
 RESERVE = 0.1  # of the inputs seen to be delivered: a backup law does not count on it
 SMALL_INPUT = 0.1  # of the budget's amplitude
 
-_COASTING = 15  # steps
+_BEAT = 0.05  # s: about the quickest that a mechanism follows
+_COASTING = 15  # beats
 _OUTWARDS = np.array([[-1.0], [1.0]])
 
 
@@ -43,6 +44,7 @@ class Constraints:
     ) -> None:
         start, (low, high) = task.start_state, task.state_bounds
         self._task, self.input_reach = task, input_reach
+        self.beat = max(min(round(_BEAT / task.dt), task.horizon // 40), 1)  # in steps
         self.reach = np.array([start, start]) if reach is None else reach
         self.limited = np.isfinite(task.state_bounds).any(axis=0)
         # With one limit, only the start and the data say how large things are.
@@ -63,7 +65,7 @@ class Constraints:
 
     def leaving(self, x: Array, pace: Array) -> NDArray[np.bool_]:
         """(...): whether a state is on course out of the trust region, by no model but its pace."""
-        heading, (low, high) = x + _COASTING * pace, self.trusted_states
+        heading, (low, high) = x + _COASTING * self.beat * pace, self.trusted_states
         return ((heading < np.minimum(low, x)) | (heading > np.maximum(high, x))).any(axis=-1)
 
     def trusted_inputs(self) -> Array:

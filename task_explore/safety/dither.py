@@ -26,13 +26,14 @@ class Dither:
         self, task: Task, constraints: Constraints, dynamics: Dynamics, rng: np.random.Generator
     ) -> None:
         self._constraints, self._rng, self._steps = constraints, rng, 0
-        self._hold, self._level, self._highest = 1, _FIRST_LEVEL, _BLIND_LEVEL
+        slower, self._level, self._highest = 1, _FIRST_LEVEL, _BLIND_LEVEL
         if constraints.input_reach is not None:
             # A dither that taught too little was too quick: an encoder, a lag or noise hid it.
-            self._hold = min(1 + dynamics.transitions // 30, 1 + task.horizon // 12, 3)
+            slower = min(1 + dynamics.transitions // 30, 1 + task.horizon // 12, 3)
             sent = (np.ptp(constraints.input_reach[0], axis=0) / constraints.amplitude).min()
-            self._level = np.clip(sent / 3 / self._hold**2, _FIRST_LEVEL, SMALL_INPUT)
+            self._level = np.clip(sent / 3 / slower**2, _FIRST_LEVEL, SMALL_INPUT)
             self._highest = 1.0
+        self._hold = slower * constraints.beat
         self._growth = _GROWTH ** (1 / (1 + dynamics.delay / self._hold / 2))
         # Keeping the sums near zero adds two fifths to the energy. The backup law keeps half of
         # any rate limit.
@@ -42,27 +43,32 @@ class Dither:
         )
         self._sums = np.zeros((2, len(task.inputs)))
         self.leaving = False  # whether the robot is on course out of the trust region
+        self._strained = True  # one that is so from the start is not the dither's doing
         self._noise = np.zeros(len(task.states))
         self._recent: deque[Array] = deque(maxlen=_WATCHED)
 
-    def offset(self, x: Array, helpless: bool) -> Array:
+    def offset(self, x: Array, helpless: bool, strained: bool) -> Array:
         """What to add to the backup's input at state `x`.
 
         `helpless` says that there is no backup law yet, and only more dither can find one.
+        `strained` says that the backup law is at an input limit, and has nothing in hand.
         """
         if self._steps % self._hold == 0:
-            self._offset = self._next(x, helpless)
+            self._offset = self._next(x, helpless, strained)
         self._steps += 1
         return self._offset
 
-    def _next(self, x: Array, helpless: bool) -> Array:
+    def _next(self, x: Array, helpless: bool, strained: bool) -> Array:
         recent, constraints = self._recent, self._constraints
         recent.append(x)
         unwinding = -0.5 * self._sums[0] - 0.1 * self._sums[1]
         self.leaving = leaving = bool(
             constraints.leaving(x, (x - recent[0]) / _WATCHED / self._hold)
         )
-        calm = not leaving or helpless
+        calm = not (leaving or strained) or helpless
+        if strained and not self._strained:  # what the dither did once, it would do again
+            self._highest = max(min(self._highest, self._level / 2), SMALL_INPUT)
+        self._strained = strained
         if len(recent) >= 3:
             jolt = np.abs(x - 2 * recent[-2] + recent[-3])
             if len(recent) < _WATCHED:  # these are too early to be more than noise

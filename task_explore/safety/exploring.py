@@ -75,6 +75,7 @@ class EpisodeFilter:
         self._states = np.full((task.horizon, len(task.states)), np.nan)
         self._least_steps = 3 if task.nominal or tried else len(task.features) + 4
         self._next_fit = 0
+        self._spare = task.input_bounds != task.trim_input  # a limit at trim is no strain
         self._dithered: Array | None = None  # the backup's input, if the last step was a probe
         self._modes: Counter[Mode] = Counter()
         self._at_risk = np.zeros(len(task.states))
@@ -114,7 +115,8 @@ class EpisodeFilter:
 
     def _probe(self, x: Array, time: float, sent: list[Array], violation: float) -> Array:
         backup = self._filter.backup(x, time, sent[-1])
-        offset = self._dither.offset(x, self._filter.helpless)
+        strained = bool((backup == self._task.input_bounds).any(where=self._spare))
+        offset = self._dither.offset(x, self._filter.helpless, strained)
         u = self._task.limit_input(backup + offset, sent[-1])
         # Even a rough model can tell when a dither is far too strong.
         most = 2 * violation + MARGIN**2
