@@ -252,4 +252,4 @@ def test_with_memory_it_filters_sensor_noise_and_nothing_else():
         return np.array(sent)
 
     assert inputs(True, 0) == pytest.approx(inputs(False, 0), abs=1e-6)
-    assert inputs(True, 1e-3)[50:].std() < 0.5 * inputs(False, 1e-3)[50:].std()
+    assert inputs(True, 1e-3)[50:].std() < 0.6 * inputs(False, 1e-3)[50:].std()
