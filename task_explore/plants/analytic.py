@@ -46,5 +46,9 @@ class Equations:
         measured += disturbance
         return measured
 
+    def become(self, world: World) -> None:
+        """Follow these equations from now on."""
+        self._next = world.next_state.on_floats
+
     def close(self) -> None:
         """Nothing is held."""

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pybullet
@@ -10,6 +11,7 @@ import pybullet
 from task_explore.errors import DataError, TaskError
 from task_explore.plants.spec import VehicleSpec
 from task_explore.plants.window import Window
+from task_explore.plants.world import World
 from task_explore.records import Array
 from task_explore.task.task import Task
 
@@ -53,21 +55,30 @@ class Vehicle(ABC):
         links = range(-1, pybullet.getNumJoints(self.body, **self.on))
         masses = [pybullet.getDynamicsInfo(self.body, link, **self.on)[0] for link in links]
         self.empty_mass = sum(masses)
-        self.mass = self.empty_mass * (1 + spec.payload)
-        self.inertia = pybullet.getDynamicsInfo(self.body, -1, **self.on)[2]
+        self._base_mass, _, self.inertia = pybullet.getDynamicsInfo(self.body, -1, **self.on)[:3]
+        self._load(spec.payload)
+        if window:
+            self._window = Window(urdf, self.camera_distance, task.dt)
+
+    def become(self, world: World) -> None:
+        """Take on this world's figures, in the middle of a flight."""
+        assert world.vehicle
+        self._spec: Any = world.vehicle
+        self._load(world.vehicle.payload)
+
+    def _load(self, payload: float) -> None:
+        self.mass = self.empty_mass * (1 + payload)
         # A new mass alone would bring an inertia guessed from the shape; and the default
         # damping is a hidden drag.
         pybullet.changeDynamics(
             self.body,
             -1,
-            mass=masses[0] + self.mass - self.empty_mass,
+            mass=self._base_mass + self.mass - self.empty_mass,
             localInertiaDiagonal=self.inertia,
             linearDamping=0,
             angularDamping=0,
             **self.on,
         )
-        if window:
-            self._window = Window(urdf, self.camera_distance, task.dt)
 
     def place(self, state: Array, seed: int = 0) -> Array:
         """Teleport. States that the task does not name are 0."""

@@ -51,6 +51,9 @@ class Environment:
             self._state = state + 2 * np.pi * turns
         return self._state
 
+    def become(self, world: object) -> None:
+        """An environment has no changes."""
+
     def close(self) -> None:
         self._env.close()
 

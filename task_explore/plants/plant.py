@@ -24,6 +24,7 @@ class Body(Protocol):
 
     def place(self, state: Array, seed: int) -> Array: ...
     def advance(self, u: Array, disturbance: Array) -> Array: ...
+    def become(self, world: World) -> None: ...
     def close(self) -> None: ...
 
 
@@ -48,6 +49,9 @@ class Plant:
         u = np.asarray(u, dtype=np.float64)
         if u.shape != self._shape:
             raise DataError(f"the input has shape {u.shape}: give {', '.join(self._task.inputs)}")
+        while self._changes and self._changes[0][0] <= self._steps:
+            self._body.become(self._changes.pop(0)[1])
+        self._steps += 1
         if self._link:
             u = self._link.send(u)
         self.true_state = self._body.advance(u, next(self._disturbances))
@@ -72,6 +76,9 @@ class Plant:
         def stream(number: int) -> np.random.Generator:
             return np.random.default_rng([self._seed, _STREAM, episode, number])
 
+        self._changes, self._steps = list(world.changes), 0
+        if world.changes:
+            self._body.become(world)
         self._disturbances = _gaussian(stream(0), self._body.noise)
         self._errors = self._link = None
         if world.sensor_noise.any():

@@ -44,10 +44,11 @@ class Quadrotor(Vehicle):
         position, attitude = pybullet.getBasePositionAndOrientation(self.body, self.client)
         velocity, spin = pybullet.getBaseVelocity(self.body, self.client)
         r = pybullet.getMatrixFromQuaternion(attitude)
-        a, b, c, d = self._thrusts = [
+        self._thrusts = [
             thrust + self._response * (min(max(wanted, 0.0), self._full_thrust) - thrust)
             for thrust, wanted in zip(self._thrusts, self._autopilot(command, r, spin), strict=True)
         ]
+        a, b, c, d = (spec.thrust_gain * thrust for thrust in self._thrusts)
         lift, drag = a + b + c + d, spec.drag * self.empty_mass
         total = [
             lift * r[3 * i + 2] + drag * (spec.wind[i] - velocity[i]) + force[i] for i in (0, 1, 2)

@@ -9,6 +9,7 @@ from task_explore.bindings.rotations import unwrapped
 from task_explore.errors import TaskError
 from task_explore.plants.bullet import Vehicle
 from task_explore.plants.spec import RacecarSpec
+from task_explore.plants.world import World
 from task_explore.task.task import Task
 
 _REAR = ("rear_left_axle", "rear_right_axle")
@@ -39,14 +40,23 @@ class Racecar(Vehicle):
         self._axle = (rear[0], 0.0, rear[2])
         self._wheelbase, self._half_track = front[0] - rear[0], rear[1]
         self._radius = pybullet.getCollisionShapeData(self.body, self._rear[0], **self.on)[0][3][0]
-        for wheel in self._rear + self._front:
-            pybullet.changeDynamics(self.body, wheel, lateralFriction=spec.friction, **self.on)
+        self._grip()
         # Every joint starts with a motor that brakes it.
         pybullet.setJointMotorControlArray(
             self.body, self._front, pybullet.VELOCITY_CONTROL, forces=(0, 0), **self.on
         )
         self._response = 1 - math.exp(-self.tick / spec.speed_lag)
         self._speed = self._angle = self._heading = 0.0
+
+    def become(self, world: World) -> None:
+        super().become(world)
+        self._grip()
+
+    def _grip(self) -> None:
+        for wheel in self._rear + self._front:
+            pybullet.changeDynamics(
+                self.body, wheel, lateralFriction=self._spec.friction, **self.on
+            )
 
     def _place(self, state: dict[str, float]) -> None:
         px, py, self._heading, self._speed, side, omega, self._angle = state.values()

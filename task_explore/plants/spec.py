@@ -93,6 +93,7 @@ class QuadrotorSpec(VehicleSpec):
     drag: NonNegativeFloat = 0.3  # 1/s: deceleration of the empty vehicle per air speed
     arm: PositiveFloat = 0.028  # m, from the centre to each rotor along x and along y
     thrust_to_weight: PositiveFloat = 2.25  # of the empty vehicle, all rotors at full speed
+    thrust_gain: NonNegativeFloat = 1.0  # thrust delivered per thrust asked
     torque_per_thrust: PositiveFloat = 0.006  # m
     rotor_lag: PositiveFloat = 0.02  # s
     attitude_bandwidth: PositiveFloat = 15.0  # rad/s
@@ -126,6 +127,15 @@ def _named(given: Any) -> Any:
     return {"id": given} if isinstance(given, str) else given
 
 
+class ChangeSpec(Section):
+    """New values, from `at` on, for what the world file has under the same keys."""
+
+    at: Time
+    define: dict[str, str] = Field(default_factory=dict)
+    quadrotor: QuadrotorSpec | None = None
+    racecar: RacecarSpec | None = None
+
+
 class WorldSpec(Section):
     """A world file, before it is checked against a task."""
 
@@ -140,6 +150,7 @@ class WorldSpec(Section):
     delay: Time = Duration()
     jitter: Time = Duration()
     dropped: Annotated[Fraction, Field(ge=0, le=0.9)] = 0.0
+    changes: list[ChangeSpec] = Field(default_factory=list, max_length=100)
 
     @model_validator(mode="wrap")
     @classmethod

@@ -1,6 +1,7 @@
 """The simulated truth of a task. Simulators and scoring read it; a learner never does."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,6 +29,7 @@ from task_explore.task.task import BUILTIN_FOLDER, Task, builtin_tasks
 
 BACKENDS = ("analytic", "pybullet", "gymnasium")
 _KINDS = ("dynamics", "quadrotor", "racecar", "gymnasium")
+_UNCHANGING = {"urdf", "disturbance", "thrust_to_weight", "rotor_lag", "speed_lag"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,7 @@ class World:
     urdf: Path | None = None
     environment: GymSpec | None = None
     lifted: Task | None = None  # of a fitted model with memory: `next_state` is on its states
+    changes: tuple[tuple[int, "World"], ...] = ()  # so many steps after a teleport, in order
 
     @property
     def backend(self) -> str:
@@ -120,10 +123,12 @@ def parse_world(task: Task, text: str, origin: str) -> World:
     if vehicle and spec.noise:
         raise TaskError(f"{origin}: noise: a vehicle has none: set {kinds[0]}.disturbance")
     if spec.gymnasium:
+        if spec.changes:
+            raise TaskError(f"{origin}: changes: an environment has none: leave them out")
         if spec.noise:
             raise TaskError(f"{origin}: noise: an environment has its own: use sensor_noise")
         Environment(task, spec.gymnasium, origin).close()
-    return World(
+    world = World(
         task,
         text,
         origin,
@@ -137,6 +142,28 @@ def parse_world(task: Task, text: str, origin: str) -> World:
         urdf=_fitting_urdf(task, vehicle, kinds[0], origin) if vehicle else None,
         environment=spec.gymnasium,
     )
+    return replace(world, changes=tuple(_changes(world, spec, kinds[0])))
+
+
+def _changes(world: World, spec: WorldSpec, kind: str) -> Iterator[tuple[int, World]]:
+    """Each change keeps those before it."""
+    task, where = world.task, f"{world.origin}: changes"
+    timed = [(each.at.seconds / task.dt + each.at.steps, each) for each in spec.changes]
+    for steps, change in sorted(timed, key=lambda pair: pair[0]):
+        key = "define" if kind == "dynamics" else kind
+        if change.model_fields_set != {"at", key}:
+            raise TaskError(f"{where}: each needs `at` and `{key}`, and nothing else")
+        if world.vehicle:
+            given = getattr(change, kind).model_dump(exclude_unset=True)
+            for name in given.keys() & _UNCHANGING:
+                raise TaskError(f"{where}: {kind}.{name} cannot change: leave it out")
+            world = replace(world, vehicle=world.vehicle.model_copy(update=given))
+        else:
+            for name in change.define.keys() - spec.define.keys():
+                raise TaskError(f"{where}: define: {not_one_of(name, spec.define)}")
+            spec = spec.model_copy(update={"define": spec.define | change.define})
+            world = replace(world, next_state=_next_state(task, spec, where))
+        yield round(steps), world
 
 
 def _default_name(task: Task) -> str:

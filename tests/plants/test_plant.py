@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from task_explore.errors import DataError, UsageError
+from task_explore.errors import DataError, TaskError, UsageError
 from task_explore.plants.homing import Homing, reset_mode
 from task_explore.plants.make import make_plant
 from task_explore.plants.world import load_world, parse_world
@@ -126,3 +126,22 @@ def test_home_means_staying_there_whole_turns_aside():
     assert not homing.arrived(np.array([2.0])) and not homing.timed_out
     assert not homing.arrived(np.array([2.0])) and homing.timed_out
     assert "'x' is 2 away" in homing.failure()
+
+
+def test_scheduled_changes_add_up_until_a_teleport():
+    changes = "changes: [{at: 0.3 s, define: {b: 1}}, {at: 1 step, define: {a: 2}}]"
+    plant = echo(f"define: {{a: 1, b: 0}}\n{changes}", "a*u + b")
+    for _ in range(2):
+        plant.reset()
+        assert play(plant, [1, 1, 1, 1]).tolist() == [1, 2, 2, 3]
+    with pytest.raises(TaskError, match="'c' is not one of a"):
+        echo("define: {a: 1}\nchanges: [{at: 1 s, define: {c: 1}}]")
+
+
+@pytest.mark.parametrize("change", ["payload: 100%", "thrust_gain: 0.5"])
+def test_a_quadrotor_changes_in_flight(change):
+    task = load_task("quadrotor")
+    text = f"quadrotor: {{drag: 0}}\nchanges: [{{at: 2 steps, quadrotor: {{{change}}}}}]"
+    with make_plant(task, parse_world(task, text, "w")) as plant:
+        speeds = [plant.step([0, 0, 0])[5] for _ in range(3)]
+    assert speeds == pytest.approx([0, 0, -9.81 / 2 * task.dt], abs=1e-3)
