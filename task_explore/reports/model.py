@@ -18,6 +18,7 @@ from task_explore.task.task import Task
 _PLOTTED = 14  # entries; the table has them all
 _WIDEST = 16  # features: with more, the table of A is turned on its side
 _NINETY_PERCENT = 1.645  # standard errors
+_AMONG_MANY = 3.0  # the same, for a term that a search has picked
 
 
 def add_model(page: Page, model: Model) -> None:
@@ -132,7 +133,8 @@ def features_line(model: Model) -> str | None:
     task, matrix = model.full.task, model.full.matrix
     if not task.lifted(0).automatic:
         return None
-    shown = (np.abs(matrix) > _NINETY_PERCENT * model.full.standard_errors).any(axis=0)
+    needed = np.where(task.feature_map.affine, _NINETY_PERCENT, _AMONG_MANY)
+    shown = (np.abs(matrix) > needed * model.full.standard_errors).any(axis=0)
     shown |= ~np.isnan(task.known_matrix).all(axis=0) | ~np.isnan(task.nominal_matrix).all(axis=0)
     present = task.feature_lags == 0
     if (shown & ~present & ~task.feature_map.affine).any() or not (shown & present).any():
