@@ -7,7 +7,7 @@ where Numba takes seconds. A model can therefore change its features at every fi
 import math
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, reduce
 from typing import Any
 
@@ -15,8 +15,11 @@ import sympy
 from llvmlite import binding
 from sympy import Expr, Symbol
 
+from task_explore.task.functions import LIBRARY_NAMES
+
 _SINE = [(-1) ** n / math.factorial(2 * n + 1) for n in reversed(range(9))]
 _ARCTANGENT = [(-1) ** n / (2 * n + 1) for n in reversed(range(9))]
+Operand = str | float  # a register, or a constant
 _WIDTH = 4  # lanes in a vector register
 
 _TEMPLATE = """\
@@ -87,7 +90,7 @@ def _load(source: str, name: str) -> int:
 
 
 class _Body:
-    """The instructions for `width` lanes. Operands are registers or floats; none is made twice."""
+    """The instructions for `width` lanes. None is made twice."""
 
     def __init__(self, width: int, values: Sequence[Symbol], extra: Sequence[Symbol]) -> None:
         self.lines: list[str] = []
@@ -96,32 +99,17 @@ class _Body:
         self._places = {symbol: ("extra", row) for row, symbol in enumerate(extra)}
         self._places |= {symbol: ("values", row) for row, symbol in enumerate(values)}
         self._registers: dict[str, str] = {}
-        self._nodes: dict[Expr, str | float] = {}
-        self._functions: dict[str, Callable[..., str]] = {
-            "Add": lambda *terms: self._fold("fadd contract", terms),
-            "Mul": lambda *factors: self._fold("fmul contract", factors),
-            "UnevaluatedExpr": lambda x: x,
-            "Magnitude": lambda x: self._intrinsic("fabs", x),
-            "Larger": lambda x, y: self._extreme("ogt", x, y),
-            "Smaller": lambda x, y: self._extreme("olt", x, y),
-            "Sign": lambda x: self._where("ogt", x, 0.0, 1.0, self._where("olt", x, 0.0, -1.0, x)),
-        }
-        if width > 1:  # the C library's versions work lane by lane, and would take most of the time
-            self._functions |= {
-                "sin": self._sine,
-                "cos": lambda x: self._sine(self._binary("fadd", x, math.pi / 2)),
-                "atan": self._arctangent,
-            }
+        self._nodes: dict[Expr, Operand] = {}
 
-    def value(self, node: Expr) -> str | float:
+    def value(self, node: Expr) -> Operand:
         if node not in self._nodes:
             self._nodes[node] = self._evaluate(node)
         return self._nodes[node]
 
-    def store(self, value: str | float, row: int) -> None:
+    def store(self, value: Operand, row: int) -> None:
         self.lines.append(f"store {self._typed(value)}, {self._pointer('out', row)}, align 8")
 
-    def _evaluate(self, node: Expr) -> str | float:
+    def _evaluate(self, node: Expr) -> Operand:
         if node.is_Symbol:
             return self._emit(f"load {self._type}, {self._pointer(*self._places[node])}, align 8")
         if not node.args:
@@ -129,11 +117,28 @@ class _Body:
         if node.is_Pow:
             return self._power(self.value(node.base), node.exp)
         name, arguments = type(node).__name__, [self.value(part) for part in node.args]
-        if name in self._functions:
-            return self._functions[name](*arguments)
+        match name, arguments:
+            case "Add" | "Mul", _:
+                return self._fold(f"f{name.lower()} contract", arguments)
+            case "UnevaluatedExpr", [x]:
+                return x
+            case "Magnitude", [x]:
+                return self._intrinsic("fabs", x)
+            case "Sign", [x]:
+                return self._where("ogt", x, 0.0, 1.0, self._where("olt", x, 0.0, -1.0, x))
+            case "Larger" | "Smaller", [x, y]:  # NaN if either is, as in NumPy
+                chosen = self._where("ogt" if name == "Larger" else "olt", x, y, x, y)
+                return self._where("uno", x, x, x, chosen)
+            # The C library's versions work lane by lane, and would take most of a rollout's time.
+            case "sin" | "cos", [x] if self._width > 1:
+                return self._sine(x if name == "sin" else self._binary("fadd", x, math.pi / 2))
+            case "atan", [x] if self._width > 1:
+                return self._arctangent(x)
+        if name not in LIBRARY_NAMES:  # LLVM would end the process
+            raise NotImplementedError(f"no kernel can compute {name}")
         return self._library(name, *arguments)
 
-    def _power(self, base: str | float, exponent: Expr) -> str | float:
+    def _power(self, base: Operand, exponent: Expr) -> Operand:
         if exponent.is_Number and exponent < 0:
             return self._binary("fdiv", 1.0, self._power(base, -exponent))
         if exponent == sympy.S.Half:
@@ -142,7 +147,7 @@ class _Body:
             return self._fold("fmul", [base] * int(exponent))
         return self._library("pow", base, self.value(exponent))
 
-    def _sine(self, x: str) -> str:
+    def _sine(self, x: Operand) -> str:
         """A Taylor series about the nearest multiple of pi, accurate to about 1e-13."""
         binary = self._binary
         turns = self._intrinsic("rint", binary("fmul", x, 1 / math.pi))
@@ -151,7 +156,7 @@ class _Body:
         sign = self._where("oeq", half, self._intrinsic("rint", half), 1.0, -1.0)
         return binary("fmul", sign, self._odd_series(_SINE, rest))
 
-    def _arctangent(self, x: str) -> str:
+    def _arctangent(self, x: Operand) -> str:
         """Halving the angle three times leaves it within 0.2, where the series is short."""
         binary, rest = self._binary, self._clip(x, 1e100)
         for _ in range(3):
@@ -161,19 +166,15 @@ class _Body:
 
     def _odd_series(self, coefficients: list[float], x: str) -> str:
         square = self._binary("fmul", x, x)
-        total: str | float = coefficients[0]
+        total: Operand = coefficients[0]
         for coefficient in coefficients[1:]:
             total = self._intrinsic("fmuladd", total, square, coefficient)
         return self._binary("fmul", total, x)
 
-    def _clip(self, x: str, size: float) -> str:
+    def _clip(self, x: Operand, size: float) -> str:
         return self._where("ogt", x, size, size, self._where("olt", x, -size, -size, x))
 
-    def _extreme(self, relation: str, x: str | float, y: str | float) -> str:
-        """NaN if either is, as in NumPy."""
-        return self._where("uno", x, x, x, self._where(relation, x, y, x, y))
-
-    def _where(self, relation: str, *operands: str | float) -> str:
+    def _where(self, relation: str, *operands: Operand) -> str:
         x, y, then, otherwise = operands
         test = f"<{self._width} x i1> {self._binary(f'fcmp {relation}', x, y)}"
         return self._emit(f"select {test}, {self._typed(then)}, {self._typed(otherwise)}")
@@ -187,14 +188,14 @@ class _Body:
 
         return reduce(join, [reduce(join, chain) for chain in chains])
 
-    def _binary(self, operation: str, x: str | float, y: str | float) -> str:
+    def _binary(self, operation: str, x: Operand, y: Operand) -> str:
         return self._emit(f"{operation} {self._typed(x)}, {self._operand(y)}")
 
-    def _intrinsic(self, name: str, *operands: str | float) -> str:
+    def _intrinsic(self, name: str, *operands: Operand) -> str:
         typed = [self._typed(operand) for operand in operands]
         return self._call(f"llvm.{name}.v{self._width}f64", self._type, typed)
 
-    def _library(self, name: str, *operands: str | float) -> str:
+    def _library(self, name: str, *operands: Operand) -> str:
         """The C library's function, on one lane after another."""
         result = "undef"
         for lane in range(self._width):
@@ -213,10 +214,10 @@ class _Body:
         entry = self._emit(f"getelementptr double, double* {first}, i64 {offset}")
         return f"{self._type}* {self._emit(f'bitcast double* {entry} to {self._type}*')}"
 
-    def _typed(self, operand: str | float) -> str:
+    def _typed(self, operand: Operand) -> str:
         return f"{self._type} {self._operand(operand)}"
 
-    def _operand(self, operand: str | float) -> str:
+    def _operand(self, operand: Operand) -> str:
         if isinstance(operand, str):
             return operand
         return f"<{', '.join(['double 0x' + struct.pack('>d', operand).hex()] * self._width)}>"

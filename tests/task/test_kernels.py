@@ -88,6 +88,7 @@ def test_the_sparse_jacobian_is_that_of_numpy(task, points):
 @pytest.mark.parametrize("lanes", [0, 5, 20])
 def test_undefined_and_infinite_values_come_out_as_in_numpy(lanes):
     texts = ["max(a, b)", "min(a, b)", "sign(a)", "abs(a)", "a/b", "sqrt(a)", "a**1.5", "2**a", "3"]
+    texts += [f"{name}(a)" for name in ("asin", "acos", "sinh", "cosh")]
     formulas = parse_formulas(texts, ["a", "b"], 1)
     special = [np.nan, np.inf, -2.0, 0.0, 3.0]
     points = np.array([(a, b) for a in special for b in special])[: lanes or None]

@@ -11,7 +11,7 @@ from task_explore.estimation.discovery.evidence import LEAST_NOISE, Fit, robust_
 from task_explore.estimation.discovery.library import Library, Term
 from task_explore.estimation.discovery.search import Regression
 from task_explore.estimation.discovery.signals import formulas_of
-from task_explore.estimation.linear import ROUNDING, or_else, unexplained
+from task_explore.estimation.linear import ROUNDING, or_else, reduce_rows, unexplained
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array
 from task_explore.task.schema import MAX_FEATURES
@@ -82,7 +82,7 @@ class Choice:
             delay=delay,
             transitions=count if count < MOST_FITTED else int(data.whole(delay).sum()),
             sensor_noise=np.zeros(len(task.states)),
-            excited=(rows.features @ self.scaling).any(axis=0),
+            excited=np.asarray((rows.features @ self.scaling).any(axis=0)),
         )
 
 
@@ -129,7 +129,7 @@ def choose(data: DataSet, delay: int) -> Choice | None:
         worth |= {term: max(own, worth.get(term, 0.0)) for term, own in regression.worth.items()}
 
     ranked = sorted((term for term in worth if worth[term] > 1), key=lambda term: -worth[term])
-    room = min(24 + 6 * len(regressions), 96, MAX_FEATURES - len(task.features))
+    room = min(24 + 6 * len(regressions), 96, max(MAX_FEATURES - len(task.features), 0))
     terms = sorted(_independent(library, ranked)[:room], key=lambda t: (len(t), library.text(t)))
     if not terms:
         return None
@@ -165,5 +165,5 @@ def _independent(library: Library, terms: list[Term]) -> list[Term]:
     columns = np.vstack(
         [columns / or_else(np.linalg.norm(columns, axis=0)), 1e-9 * np.eye(columns.shape[1])]
     )
-    left = np.abs(np.linalg.qr(columns, mode="r").diagonal())[library.given.shape[1] :]
+    left = np.abs(reduce_rows(columns).diagonal())[library.given.shape[1] :]
     return [term for term, size in zip(terms, left, strict=True) if size > 1e-6]

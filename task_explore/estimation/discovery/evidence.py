@@ -27,7 +27,7 @@ class Sums(NamedTuple):
     gram: Array  # (m, m)
     cross: Array  # (m,): of the columns with the target
     square: float  # of the target
-    count: float
+    rows: float
 
     @classmethod
     def of(cls, columns: Array, target: Array) -> "Sums":
@@ -36,8 +36,8 @@ class Sums(NamedTuple):
     def tempered(self, correlation: float) -> "Sums":
         """Counted as so many independent rows as residuals of this lag-one correlation are."""
         share = (1 - correlation) / (1 + correlation) if correlation > 0 else 1.0
-        share = min(max(share, 0.02, 50 / max(self.count, 1)), 1.0)
-        return Sums(self.gram * share, self.cross * share, self.square * share, self.count * share)
+        share = min(max(share, 0.02, 50 / max(self.rows, 1)), 1.0)
+        return Sums(self.gram * share, self.cross * share, self.square * share, self.rows * share)
 
 
 class Fit(NamedTuple):
@@ -78,7 +78,7 @@ def posterior(sums: Sums, variances: Array, noise: float) -> Fit:
         np.sqrt(variances)[:, None] * inverse.T,
         1 - np.einsum("ij,ij->j", inverse, inverse),
         max(unexplained - whitened @ whitened, 0.0),
-        np.log(inverse.diagonal()).sum() - (sums.count * np.log(noise) + unexplained / noise) / 2,
+        np.log(inverse.diagonal()).sum() - (sums.rows * np.log(noise) + unexplained / noise) / 2,
     )
 
 
@@ -112,7 +112,7 @@ def robust_fit(columns: Array, target: Array, start: Fit) -> tuple[Fit, Array]:
         sums = Sums.of(columns * scale[:, None], target * scale)
         fit = posterior(sums, start.variances, noise)
         # One residual's worth of the earlier value stands in where the data leave none.
-        freedom = max(sums.count - fit.determined.sum(), 0.0)
+        freedom = max(sums.rows - fit.determined.sum(), 0.0)
         noise = max((fit.misfit + noise) / (freedom + 1), LEAST_NOISE)
     correlation = serial_correlation(scale * (target - columns @ fit.mean))
     sums = sums.tempered(correlation)
@@ -147,7 +147,7 @@ def best_prior(
 
     The last result is the log posterior density of the prior that was found.
     """
-    split, noise_unit = len(means), np.sqrt(8 / sums.count)
+    split, noise_unit = len(means), np.sqrt(8 / sums.rows)
     # Units in which the curvatures are about alike.
     units = (deviations**-2 + 0.03 * (attributes**2).sum(axis=0)) ** -0.5
 
@@ -160,7 +160,7 @@ def best_prior(
         fit = posterior(sums, variances * free, now.noise)
         slopes = (fit.mean**2 / variances - fit.determined) / 2
         slopes *= (variances < np.exp(_LOG_VARIANCES[1])) | (slopes < 0)
-        noise_slope = (fit.misfit / now.noise - sums.count + fit.determined.sum()) / 2
+        noise_slope = (fit.misfit / now.noise - sums.rows + fit.determined.sum()) / 2
         scores, own = (now.weights - means) / deviations, z[split:-1]
         pull = np.r_[scores * units / deviations, (_TAIL + 1) * own / (_TAIL + own**2), 0.0]
         gain = np.r_[units * (slopes @ attributes), _BOOST * slopes, noise_unit * noise_slope]

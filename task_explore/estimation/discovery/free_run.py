@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.discovery.choice import MOST_ROWS, Problem
-from task_explore.estimation.discovery.evidence import Prior, Sums, best_prior, posterior
+from task_explore.estimation.discovery.evidence import Fit, Prior, Sums, best_prior, posterior
 from task_explore.estimation.discovery.library import Library, Term
 from task_explore.estimation.validation import run_lengths
 from task_explore.estimation.windows import Windows
@@ -53,6 +53,9 @@ def windows(data: DataSet, delay: int, ahead: int) -> Windows:
 
 class OutputError:
     """Levenberg-Marquardt on ever longer windows, with the prior refitted to each linearisation."""
+
+    _sums: Sums  # of the last linearisation
+    _fit: Fit
 
     def __init__(self, data: DataSet, delay: int) -> None:
         self._data, self._delay = data, delay
@@ -122,7 +125,7 @@ class OutputError:
         attributes = np.vstack([library.given_attributes, library.attributes(self.terms)])
         attributes = block_diag(*[attributes] * shape[0])
         free = np.pad(self._problem.free, ((0, 0), (0, len(self.terms))), constant_values=1).ravel()
-        belief = np.tile([library.weight_means, library.weight_deviations], shape[0])
+        means, deviations = np.tile([library.weight_means, library.weight_deviations], shape[0])
 
         # A fit could hide an instability that only longer windows show.
         beyond = windows(self._data, self._delay, GROWTH * self.horizons[-1])
@@ -146,7 +149,7 @@ class OutputError:
                 needed = np.log(weights**2 + 1e-30) - attributes @ self._prior.weights
                 start = self._prior._replace(boosts=np.maximum(self._prior.boosts, needed))
                 self._prior, self._fit, _ = best_prior(
-                    self._sums, attributes, free, *belief, start, known_noise=True
+                    self._sums, attributes, free, means, deviations, start, known_noise=True
                 )
             before = loss(weights)
             for _ in range(12):
@@ -180,7 +183,7 @@ class OutputError:
                 covariance - np.outer(share, covariance[gone]),
             )
         self._weights = mean.reshape(places.shape)
-        stays = np.isin(places[:, given:], left).any(axis=0)
+        stays = np.isin(places[:, given:], left).sum(axis=0)
         return [term for term, kept in zip(self.terms, stays, strict=True) if kept]
 
     def dynamics(self, data: DataSet) -> Dynamics:

@@ -163,7 +163,7 @@ class Library:
             local += self.numbers(
                 factors.local_shapes(signal, np.r_[signal.across(6), values[worst]])
             )
-        found = [(number,) for number in self.series + self.shapes + local]
+        found: list[Term] = [(number,) for number in self.series + self.shapes + local]
         found += [self.times((first,), second) for first, second in combinations(self._first, 2)]
         for rank, parent in enumerate(parents):
             others = self.series + self.shapes * (rank < 4) + local * (rank < 2)

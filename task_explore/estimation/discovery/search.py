@@ -14,15 +14,16 @@ from task_explore.estimation.discovery.evidence import (
     row_weights,
     serial_correlation,
 )
+from task_explore.estimation.discovery.factors import Signal
 from task_explore.estimation.discovery.library import Library, Term
 from task_explore.records import Array
 
-ROUNDS, WORKING, PARENTS = 8, 110, 10
-_REWEIGHTINGS = 6
+_ROUNDS, _REWEIGHTINGS = 8, 6  # at most; the second in each round
+_WORKING, _PARENTS = 110, 10  # terms: in the working set, and whose neighbours are tried
 _SHORTLIST, _ADMITTED = 40, 10  # in one round
 # Log Bayes factors: at which a term of a series is admitted, and any other.
 _PROMISING, _CONVINCING = 1.0, 4.0
-FOUND = 16.0  # squared standard errors at which a term is kept on the data's word
+_FOUND = 16.0  # squared standard errors at which a term is kept on the data's word
 _LOSS = 0.2  # the share of the predictive variance at the probes that elimination may lose
 _COMPASS = 0.6, 0.6, 0.3, 0.3, 0.1, 0.1, 0.03, 0.03, 0.01, 0.003  # steps, as shares of a width
 _BOOSTS = np.arange(0.0, 27.0, 1.5)[:, None]
@@ -82,8 +83,8 @@ class Regression:
         nonlinear = self._grow(hints, 0)
         self.terms, self.prior = [], start
         self.use([], reweight=False)
-        for round_ in range(ROUNDS):
-            if not self._grow(hints, WORKING) and round_ >= 2 * nonlinear:
+        for round_ in range(_ROUNDS):
+            if not self._grow(hints, _WORKING) and round_ >= 2 * nonlinear:
                 break
         self._correlation = serial_correlation(self.residual)
         if self._correlation > 0.1:
@@ -95,14 +96,15 @@ class Regression:
         """One round of the search, and whether the data asked for any change."""
         library, own = self._library, slice(len(self._free), None)
         scores = dict(zip(self.terms, self.fit.scores[own], strict=True))
-        parents = sorted(scores, key=lambda term: -scores[term])[:PARENTS]
+        parents = sorted(scores, key=lambda term: -scores[term])[:_PARENTS]
         pool = dict.fromkeys([*hints, *library.candidates(parents, self.residual)])
         candidates = [term for term in pool if term not in scores]
         columns = library.columns(candidates)
         means = library.attributes(candidates) @ self.prior.weights
         admitted, gain = self._admitted(candidates, self._weighted(columns), means)
         # One shape of a signal at a time, or more would patch up a first that is a little off.
-        moved, busy = self._reshaped(), set()
+        moved = self._reshaped()
+        busy: set[Signal] = set()
         for term in [*moved.values(), *admitted]:
             if (shaped := library.shaped_signals(term)) & busy and term in admitted:
                 del admitted[term]
@@ -171,7 +173,7 @@ class Regression:
         scores = self.fit.scores[given:] * ~library.in_series(self.terms)
         for index in np.argsort(-scores, kind="stable")[:4]:
             term = self.terms[index]
-            if scores[index] < FOUND / 2 or len(library.nearby(term, 1.0)) == 1:
+            if scores[index] < _FOUND / 2 or len(library.nearby(term, 1.0)) == 1:
                 continue
             # Its near copies would otherwise hold it where it is.
             column = self._data[:, given + index]
@@ -216,11 +218,11 @@ class Regression:
             variance = np.maximum(covariance.diagonal(), least)[left]
             scores = mean[left] ** 2 / variance
             losses = np.sum(effects[:, left] ** 2, axis=0) / variance * (1 + scores)
-            values = np.maximum((lost + losses) / _LOSS, scores / FOUND)
+            values = np.maximum((lost + losses) / _LOSS, scores / _FOUND)
             best = int(values.argmin())
             gone, level = left.pop(best), max(level, values[best])
             worth[self.terms[gone - given]] = level
-            found += [self.terms[gone - given]] * int(scores[best] > FOUND)
+            found += [self.terms[gone - given]] * int(scores[best] > _FOUND)
             share = covariance[gone] / variance[best]
             mean -= share * mean[gone]
             effects -= np.outer(effects[:, gone], share)
