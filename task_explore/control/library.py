@@ -41,7 +41,9 @@ class Library(NamedTuple):
         goals, paths = np.split(vector[4:], [min(plans * len(task.goal), len(vector))])
         if len(paths) != plans * stages * n_z or vector[2] < 0:
             return None
-        return cls(*vector[2:4], goals.reshape(plans, -1), paths.reshape(plans, stages, n_z))
+        return cls(
+            vector[2], vector[3], goals.reshape(plans, -1), paths.reshape(plans, stages, n_z)
+        )
 
 
 def search(task: Task, matrix: Array, rng: np.random.Generator, effort: float) -> Library:

@@ -43,7 +43,7 @@ def lqr_hessian_root(
 ) -> Array:
     """(n_learned * n_phi, rank): Hs is this times its transpose, for the policy that is served."""
     goals = typical_goals(task, 4)
-    hessian = sum(_hessian(task, cost, fitted, rng, goal) for goal in goals) / len(goals)
+    hessian = np.mean([_hessian(task, cost, fitted, rng, goal) for goal in goals], axis=0)
     return pivoted_root(hessian) if np.isfinite(hessian).all() else hessian[:, :0]
 
 

@@ -30,25 +30,23 @@ def mpc_hessian_root(policy: MpcPolicy, rng: np.random.Generator, effort: float)
     episodes = 2 * max(int(_EPISODES * max(effort, 0.5) / len(goals) / 2), 1)
     wanted = _COLUMNS * max(effort, 0.3) / len(task.inputs)
     stride = int(np.ceil(len(goals) * episodes * task.horizon / wanted))
-    visits: list[tuple[Array, ...]] = []
+    visits: dict[tuple[int, int], tuple[Array, ...]] = {}  # by step and robot
+
+    def watch(step: int) -> None:
+        for robot in range(-step % stride, episodes, stride):
+            if visit := _local_problem(policy, robot):
+                visits[step, robot] = visit
+
     columns = []
     for goal in goals:
-        places = []
-
-        def watch(step: int, places: list[tuple[int, int]] = places) -> None:
-            for robot in np.flatnonzero((step + np.arange(episodes)) % stride == 0):
-                if visit := _local_problem(policy, robot):
-                    visits.append(visit)
-                    places.append((step, robot))
-
         visits.clear()
         path = sampled_episodes(task, dynamics, policy, rng, episodes, goal, watch)
         if not visits:
             continue
         with np.errstate(all="ignore"):
-            found, pull = _columns(policy, *map(np.array, zip(*visits, strict=True)))
+            found, pull = _columns(policy, *map(np.array, zip(*visits.values(), strict=True)))
             # The prediction follows the same steps as the robot is about to.
-            steps, robots = np.transpose(places)
+            steps, robots = np.transpose(list(visits))
             for ahead in reversed(range(dynamics.delay)):
                 at = np.minimum(steps + ahead, task.horizon - 1), robots
                 x, u = path.states[at], path.acting[at]

@@ -44,7 +44,8 @@ class MpcPolicy(Policy):
             self.optimiser.aim(task.context(0.0, goal))
             self._known.append(self.optimiser.held(self.optimiser.open_loop(path), _BACKUPS))
         self._plans: list[Plan] = []
-        self._time, self._clock, self._calls = np.inf, 0.0, 0
+        self._time, self._clock, self._calls, self._goal = np.inf, 0.0, 0, b""
+        self._inputs: Array
         self.filters = task.memory > 0  # whether an observer stands before the plans
         self(task.start_state, 0)  # any compiling is done before the robot moves
         self._plans, self._sent = [], []
@@ -99,7 +100,6 @@ class MpcPolicy(Policy):
             price = self.library.price
             optimiser.charge(np.clip(np.nan_to_num(pull), price, 1e4 * price))
         period = self._period(count) if running else 1
-        iterations = self._iterations if period == 1 else min(self._iterations, 3)
         for robot, (plan, off) in enumerate(zip(self._plans, astray.tolist(), strict=True)):
             turn, waiting = divmod(self._calls + robot, period)
             if waiting and (off < _DRIFT or waiting % 2) and not new_goal:
@@ -108,7 +108,9 @@ class MpcPolicy(Policy):
             s, lost = states[robot], fresh or not (off < _JUMP or period > 1)
             if not fresh:
                 backups = _BACKUPS if new_goal else optimiser.steps // 2
-                optimiser.improved(plan, s, 0 if lost else iterations, backups)
+                optimiser.improved(
+                    plan, s, 0 if lost else 2 if waiting else self._iterations, backups
+                )
             lost |= plan.cost == np.inf and (due or period == 1)
             if lost or (due and not plan.late < self.library.late + self._margin):
                 self._search(plan, s, context[1:], lost, turn // _SEARCH_EVERY)

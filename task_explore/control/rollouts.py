@@ -155,10 +155,8 @@ class Rollouts:
             *kernels(task).closed_loop(LANES),
             task.dt,
             dynamics.delay,
-            *(
-                part.reshape(blocks, LANES, -1).swapaxes(1, 2).copy()
-                for part in (points, self.goals)
-            ),
+            points.reshape(blocks, LANES, -1).swapaxes(1, 2).copy(),
+            self.goals.reshape(blocks, LANES, -1).swapaxes(1, 2).copy(),
             task.input_bounds,
             task.max_change,
             soft_limits(task),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from task_explore.control import ilqr
+from task_explore.control import ilqr, riccati
 from task_explore.control.soft_limits import MARGIN, soft_limits
 from task_explore.records import Array
 from task_explore.task.curvature import cost_kernels
@@ -76,7 +76,7 @@ class Optimiser:
         period = 2 * np.pi * np.isin(task.states, task.angles)
         used = task.basis_matrix(np.ones_like(matrix))
         extents = used.argmax(axis=1), used.shape[1] - used[:, ::-1].argmax(axis=1)
-        self.problem = ilqr.Problem(
+        self.problem = riccati.Problem(
             kernels(task).basis,
             slopes.address,
             costs.cost,
@@ -89,7 +89,7 @@ class Optimiser:
             np.vstack([task.input_bounds, task.max_change, self.amplitude, np.zeros(n_u)]),
             np.vstack([low, high, self._stiffness, period, np.broadcast_to(span, n_x)]),
         )
-        self.work = ilqr.Work(
+        self.work = riccati.Work(
             np.empty((stages, n_z)),
             np.empty((n_x + n_u, stages)),
             np.empty((1 + len(task.goal), stages)),
@@ -126,15 +126,17 @@ class Optimiser:
 
     def held(self, plan: Plan, backups: int) -> Plan:
         """`plan` with the gains that hold the robot to its path. `work` then describes it."""
-        ilqr.linearise(self.problem, self.work, plan.stages)
-        if np.isnan(ilqr.backward(self.problem, self.work, plan.stages, plan.tail, backups, 1e-9)):
+        riccati.linearise(self.problem, self.work, plan.stages)
+        if np.isnan(
+            riccati.backward(self.problem, self.work, plan.stages, plan.tail, backups, 1e-9)
+        ):
             plan.stages[:, 1:], self.work.held[:] = 0.0, 1.0
         return plan
 
     def stepped(self, points: Array) -> tuple[Array, Array]:
         """For one (x, u) a stage: the next states, and their Jacobians in x."""
         plan = self.open_loop(np.hstack([points[:, : self.first], points]))
-        ilqr.linearise(self.problem, self.work, plan.stages)
+        riccati.linearise(self.problem, self.work, plan.stages)
         matrix, x = self.problem.matrix, slice(self.first, self.n_s)
         basis, jacobians = self.work.slopes[: matrix.shape[1]], self.work.jacobians[x, x]
         return (matrix @ basis).T, np.clip(jacobians.transpose(2, 0, 1), -1e6, 1e6)
@@ -142,7 +144,7 @@ class Optimiser:
     def distances(self, paths: Array, s: Array, span: Array) -> Array:
         """(...): the squared distance in spans from each stage (..., n_z) to `s`."""
         off = paths[..., self.first : self.n_s] - s[self.first :]
-        off -= self.problem.states[ilqr.PERIOD] * np.rint(off / (2 * np.pi))
+        off -= self.problem.states[riccati.PERIOD] * np.rint(off / (2 * np.pi))
         return (off * off) @ span**-2.0
 
     def moved(self, plan: Plan, s: Array, steps: int) -> Plan:
@@ -154,8 +156,8 @@ class Optimiser:
     def charge(self, price: float) -> None:
         """Set what it costs to pass a limit by its margin for a step."""
         self._price = price
-        self.problem.states[ilqr.STIFFNESS] = price * self._stiffness
-        self.problem.inputs[ilqr.RATE_STIFFNESS] = (
+        self.problem.states[riccati.STIFFNESS] = price * self._stiffness
+        self.problem.inputs[riccati.RATE_STIFFNESS] = (
             price / (_RATE_MARGIN * self.task.max_change) ** 2
         )
 

@@ -37,7 +37,7 @@ class _Planned:
 
     def aim(self, model: Model, rng: np.random.Generator) -> Aim | Array:
         task = model.task
-        broad = np.count_nonzero(task.feature_map.local_peaks == 0)
+        broad = int(np.sum(task.feature_map.local_peaks == 0))
         if task.chosen_features is not None:  # their prior makes up for the data that they lack
             broad = min(broad, len(task.measured) + len(task.inputs) + 1)
         if model.dynamics.transitions < 2 * broad + 4:
