@@ -1,7 +1,9 @@
 """The supervisor node: the only publisher of the robot's command. It decides by `Supervision`."""
 
 import math
+import sys
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -77,6 +79,9 @@ class Supervisor(GraphNode):
         self._next_chores = self._next_look = self._next_tick = 0.0
         self._clock_offset = time.time() - time.monotonic()
         self._settling = 0
+        self._reader = ThreadPoolExecutor(1)
+        self._reading: Future[Model] | None = None
+        sys.setswitchinterval(2e-4)
 
         self._state, self._transition, self._trial, self._effort = map(
             self.publisher, (topics.STATE, topics.TRANSITION, topics.TRIAL, topics.EFFORT)
@@ -137,7 +142,13 @@ class Supervisor(GraphNode):
             self._machine.distrust(fault)
 
     def _on_model(self, message: Any) -> None:
-        self._machine.monitor.use(Model.from_json(message.data, self._task))
+        self._reading = self._reader.submit(self._read_model, message.data)
+
+    def _read_model(self, text: str) -> Model:
+        """Runs on a thread: new features take long to parse, and to evaluate for the first time."""
+        model = Model.from_json(text, self._task)
+        model.predict(self._task.start_state, self._task.trim_input)
+        return model
 
     def _on_recorded(self, count: Any) -> None:
         self._nodes.recorded = count.data
@@ -226,6 +237,9 @@ class Supervisor(GraphNode):
     def _chores(self) -> None:
         machine, services = self._machine, self._operator
         self._watch()
+        if self._reading and self._reading.done():
+            machine.monitor.use(self._reading.result())
+            self._reading = None
         if not services.started:
             self._link.connect()
         if machine.phase == IDLE:
