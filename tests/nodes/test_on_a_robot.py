@@ -71,6 +71,8 @@ def test_a_robot_that_shares_no_code_is_learned_and_then_follows_a_goal(lab):
 
     lab.until(lambda: distance() < 0.05)
     assert lab.status["estimator"]["trial"] == "passed"
+    arrived = len(commands)  # a wind against a braking robot would look like a dead motor
+    lab.until(lambda: len(commands) > arrived + 25)
     faults.publish(String(data="wind"))
     lab.until(lambda: "'vx' is pushed by" in lab.status["controller"]["alarm"])
     lab.until(lambda: distance() < 0.03)
