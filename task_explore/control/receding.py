@@ -48,7 +48,11 @@ class MpcPolicy(Policy):
         self._inputs: Array
         self.filters = task.memory > 0  # whether an observer stands before the plans
         self(task.start_state, 0)  # any compiling is done before the robot moves
-        self._plans, self._sent = [], []
+        self._plans, self._sent, self._time = [], [], np.inf
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts afresh: the addresses of kernels mean nothing in another process."""
+        return MpcPolicy, (self.task, self.dynamics, self.library)
 
     def __call__(
         self,
@@ -63,7 +67,7 @@ class MpcPolicy(Policy):
         self._restart, self._previous = step == 0, None
         if history is not None and self.task.rate_limits:
             self._previous = [None, *checked_history(self.task, history, batch=True)][-1]
-        if self.filters:
+        if self.filters and np.size(x):
             x = checked_vectors(x, self.task.states, "the state", batch=True)
             states = x.reshape(-1, x.shape[-1])
             if self._restart or len(states) != len(self._plans) or (step or time) < self._clock:

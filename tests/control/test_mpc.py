@@ -1,5 +1,6 @@
 """MPC against independent mathematics: Riccati, a general solver, and measured excess cost."""
 
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
 
@@ -148,7 +149,8 @@ def test_a_stored_model_serves_the_very_same_inputs_and_step_0_starts_afresh():
     model = known(PENDULUM, PENDULUM_WORLD)
     stored, policy = te.Model.from_json(model.to_json()), model.law()
     assert (served(stored, 60)[1] == served(model, 60, policy=policy)[1]).all()
-    assert policy([2, 1], 0) == model.law()([2, 1])
+    assert policy([2, 1], 0) == model.law()([2, 1]) == deepcopy(policy)([2, 1])
+    assert model.law()(np.zeros((0, 2))).shape == (0, 1)
     with pytest.raises(te.DataError, match="parameters are not those of its policy"):
         te.Model.from_json(replace(model, parameters=model.parameters[:-1]).to_json())
 
