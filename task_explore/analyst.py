@@ -170,7 +170,9 @@ class Analyst:
 
         full = bare(self.estimator.full)
         model = replace(bare(self.estimator), lifted=full) if full.task.memory else full
-        return replace(model, reach=self.estimator.reach(self._prior and self._prior.reach))
+        return replace(
+            model, reach=self.estimator.reach(self._prior.reach if self._prior else None)
+        )
 
     def _judged(self, model: Model, data: DataSet) -> Model:
         remarks = self.change_points.found[-1:] + limit_notes(model, self.seed)

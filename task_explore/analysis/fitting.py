@@ -10,9 +10,10 @@ from task_explore.analysis.log_doubts import reading_doubts
 from task_explore.analysis.preparation import Prepared
 from task_explore.analysis.response import Response, responses
 from task_explore.analyst import Analyst, assess, estimator_for, with_memory, with_reach
-from task_explore.estimation.checks import Checks, checked, predicts_better, refined_fit
+from task_explore.estimation.checks import Checks, checked, refined_fit
 from task_explore.estimation.data import DataSet
-from task_explore.estimation.estimator import Estimator, Fitted
+from task_explore.estimation.estimator import Estimator
+from task_explore.estimation.fitted import Fitted, relative_error
 from task_explore.estimation.log_features import for_logs
 from task_explore.estimation.validation import excerpt
 from task_explore.estimation.verdict import Doubt
@@ -24,6 +25,8 @@ from task_explore.models.dynamics import Dynamics
 from task_explore.models.memory import lift
 from task_explore.records import Array, Episode
 from task_explore.task.task import Task
+
+_CLEARLY_BETTER = 0.8  # times the error
 
 
 class Method(NamedTuple):
@@ -84,19 +87,21 @@ def estimate(task: Task, data: Prepared, method: Method, other: Prepared | None)
 def _fits(estimator: Estimator, refine: bool | None, keep: bool) -> tuple[Fitted, Fitted]:
     """Without memory and with it. Unless told to `keep` it, memory must earn its place.
 
-    One step ahead it always helps, also where it only echoes a term that the features lack.
+    It must clearly beat the model without it, even once that has been refined.
     """
-    plain = refined_fit(for_logs(estimator, refine), refine)
+    plain = for_logs(estimator, refine)
     if estimator.full is estimator:
-        return plain, plain
+        return (refined_fit(plain, refine),) * 2
     full = for_logs(estimator.full, refine)
     if not (keep or plain.coloured or estimator.needs_memory):
         estimator.forget_memory()
         same = estimator.fit().delay == plain.dynamics.delay
-        rival = plain if same else refined_fit(for_logs(estimator, refine), refine)
-        if not predicts_better(full, rival):
+        rival = refined_fit(plain if same else for_logs(estimator, refine), refine)
+        if relative_error(full, rival) > _CLEARLY_BETTER:
             return rival, rival
-    return plain, refined_fit(full, refine)
+        if same:
+            return rival, refined_fit(full, refine)
+    return refined_fit(plain, refine), refined_fit(full, refine)
 
 
 def _as_data(task: Task, episodes: list[Episode], delay: int) -> DataSet:

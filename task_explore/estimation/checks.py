@@ -8,17 +8,15 @@ import numpy as np
 from task_explore.estimation import multistep
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.delay import CLEARLY, allowed_delays, search_delay
-from task_explore.estimation.estimator import Fitted
 from task_explore.estimation.excitation import Excitation, excitations
+from task_explore.estimation.fitted import Fitted, error_ratio
 from task_explore.estimation.residuals import Residuals, residual_checks
 from task_explore.estimation.validation import Validation, excerpt, folds, validated
-from task_explore.records import Array
 
 # Correlated residuals bias a one-step fit, so refinement need only predict about as well. In a
 # closed loop it has a bias of its own, and must bring the held-out error down.
 BETTER, AS_GOOD = 0.95, 1.05
-CLEARLY_BETTER = 0.8
-_MOST_LIFTED = 300  # entries of A times states: shifting the past along makes refinement slow
+_MOST_LIFTED = 600  # entries of A times states: shifting the past along makes refinement slow
 
 
 class Checks(NamedTuple):
@@ -45,21 +43,6 @@ def checked(fitted: Fitted, other: DataSet | None = None) -> Checks:
     )
 
 
-def predicts_better(fitted: Fitted, rival: Fitted) -> bool:
-    """Whether a model's errors many steps ahead are clearly below those of a simpler `rival`."""
-    errors = []
-    for each in (fitted, rival):
-        data, delay = excerpt(each.data), each.dynamics.delay
-        windows = multistep.windows(data, data.whole(delay), delay, smooth=False)
-        errors.append(windows.errors(each.dynamics.matrix))
-    return _ratio(*errors) < CLEARLY_BETTER
-
-
-def _ratio(squares: Array, others: Array) -> float:
-    """Of root mean square errors: the geometric mean over the states."""
-    return float(np.exp(np.log(squares / others).mean() / 2))
-
-
 def refined_fit(fitted: Fitted, refine: bool | None) -> Fitted:
     """Fitted anew to the error many steps ahead. With `refine` None, held-out errors decide."""
     if fitted.refined:
@@ -80,7 +63,7 @@ def refined_fit(fitted: Fitted, refine: bool | None) -> Fitted:
         windows = multistep.windows(test, test.whole(fit.delay), fit.delay, smooth)
         errors.append([windows.errors(better.matrix), windows.errors(fit.matrix)])
         changes.append(better.matrix - fit.matrix)
-    ratio = _ratio(*np.sum(errors, axis=0))
+    ratio = error_ratio(*np.sum(errors, axis=0))
     closed_loop = any(each.closed_loop for each in excitations(data, dynamics.delay))
     if forced or ratio < (BETTER if closed_loop else AS_GOOD):
         dynamics = multistep.refined(data, dynamics, smooth)

@@ -1,9 +1,7 @@
 """The estimator: episodes in, `Dynamics` out."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +9,7 @@ from task_explore.errors import DataError, UsageError, not_one_of
 from task_explore.estimation import priors, sparse
 from task_explore.estimation.coloured import Prewhitened
 from task_explore.estimation.data import DataSet, Mask
+from task_explore.estimation.fitted import Fitted, relative_error
 from task_explore.estimation.linear import ROUNDING, column_norms, or_else
 from task_explore.estimation.memory import Memory, fading_prior
 from task_explore.estimation.posterior import Posterior, solve
@@ -25,16 +24,6 @@ ESTIMATORS = ("least_squares", "sparse")
 DEFAULT_ESTIMATOR = "sparse"
 
 LEAST_FREEDOM = 4  # fewer residuals than this say too little about the noise
-
-
-class Fitted(NamedTuple):
-    """A model of `data.task`, which has any features that were found."""
-
-    data: DataSet
-    dynamics: Dynamics
-    refit: Callable[[DataSet], Dynamics]  # the same structure, for other data such as a part
-    coloured: bool = False  # whether the fit allows for residuals that are not white
-    refined: bool = False  # whether to the error many steps ahead
 
 
 class Estimator(RunningRegression):
@@ -96,6 +85,9 @@ class Estimator(RunningRegression):
             self._full.add(lift(self._full.task, episode, self._delay))
         self._passed = len(self._kept)
         return self._full
+
+    def _memory_helps(self) -> bool:
+        return relative_error(self.full.fitted(), self.fitted()) < 1
 
     def fitted(self, final: bool = False) -> Fitted:
         """`fit`, in any automatic features. A `final` one has none that only stand for doubt."""

@@ -10,7 +10,8 @@ import numpy as np
 
 from task_explore.estimation.discovery import free_run
 from task_explore.estimation.discovery.free_run import SHORTEST, SHOWN, OutputError
-from task_explore.estimation.estimator import Estimator, Fitted
+from task_explore.estimation.estimator import Estimator
+from task_explore.estimation.fitted import Fitted
 from task_explore.estimation.linear import or_else
 from task_explore.estimation.validation import excerpt, folds
 

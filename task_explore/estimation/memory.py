@@ -93,7 +93,9 @@ def search_memory(data: DataSet, steps: Steps, found: Delay, usual: int) -> Memo
         )
         return float((found.gain - (count - n_phi) / 2 * np.log(found.variance)).sum())
 
-    if fit.serial_scores.min() < -SURE and not persists(fit):
+    # The test has no power where the features are nearly as many as its instruments.
+    testable = len(task.features) <= 3 * (len(task.states) + len(task.inputs))
+    if testable and fit.serial_scores.min() < -SURE and not persists(fit):
         return None
     signals, short = task.remembered, max(each for each in lengths if each <= _SCOUTING)
     scouted = max(score(short, delay, short) for delay in {plain, usual})

@@ -1,5 +1,6 @@
 """The running regression: the episodes so far, under the delay and the noise that suit them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -29,7 +30,7 @@ BLOCKS, LONG_BLOCKS = 24, 6
 CONTEXT = 40  # earlier steps for each feature, against which a new episode's outliers are judged
 
 
-class RunningRegression:
+class RunningRegression(ABC):
     """The structure (delay, memory, features, noise, outliers) and the sums that follow from it.
 
     `add` alone sets when the structure is chosen, and `_catch_up` chooses it.
@@ -58,11 +59,16 @@ class RunningRegression:
         self._count = self._count_at_choice = 0
         self._chosen_after = self._summed = 0  # episodes
         self._scores: list[Array] = []
+        self._trying = (
+            False  # a structure, on the episodes that it was chosen for and no later ones
+        )
 
     @property
     def data(self) -> DataSet:
         """The episodes so far, less `outliers`."""
         data, outliers = self._data, self.outliers
+        if self._trying:
+            return data.only(np.isin(np.arange(len(data.states)), self._kept[0]))
         return data.only(~covered(outliers, np.arange(len(data.states)))) if outliers else data
 
     def reach(self, earlier: Array | None = None) -> Array | None:
@@ -76,10 +82,8 @@ class RunningRegression:
         if len(steps):
             self._episodes.append(steps)
             self._count += len(steps)
-            if (
-                self._count
-                >= (AUTOMATIC_GROWTH if self.task.automatic else GROWTH) * self._count_at_choice
-            ):
+            growth = AUTOMATIC_GROWTH if self.task.automatic else GROWTH
+            if self._count >= growth * self._count_at_choice:
                 self._count_at_choice, self._chosen_after = self._count, len(self._episodes)
 
     @property
@@ -98,10 +102,23 @@ class RunningRegression:
         self._summed *= self._delay == self._plain_delay
         self._memory = 0
 
+    @abstractmethod
+    def _memory_helps(self) -> bool:
+        """Many steps ahead. One step ahead it helps even where it only echoes a missing term."""
+
     def _catch_up(self) -> None:
         """Bring the structure and the sums up to date."""
+        if self._trying:
+            return
         if self._summed < self._chosen_after:
-            self._start_over(np.concatenate(self._episodes[: self._chosen_after]))
+            steps = np.concatenate(self._episodes[: self._chosen_after])
+            self._start_over(steps, self._remembers)
+            if self._memory and not (self.needs_memory or isinstance(self._sums, Prewhitened)):
+                self._trying = True
+                helps, self._trying = self._memory_helps(), False
+                self._memory *= helps
+                if not helps and self._delay != self._plain_delay:
+                    self._start_over(steps, remembers=False)
             self._summed = self._chosen_after
         for steps in self._episodes[self._summed :]:
             kept = []
@@ -124,7 +141,7 @@ class RunningRegression:
         free = np.isnan(self.task.known_matrix)
         return found._replace(table=widen(found.table, samples, free))
 
-    def _start_over(self, steps: Steps) -> None:
+    def _start_over(self, steps: Steps, remembers: bool) -> None:
         self.outliers, self._recent, self._reach = [], steps[:0], self._reach[:0]
         found = search_delay(self._data, steps, self._usual, self._delays)
         self._delay = found.steps
@@ -132,7 +149,7 @@ class RunningRegression:
         if self.outliers:
             found = search_delay(self._data, steps, self._usual, self._delays)
         self._delay, self._fit, self._kept = found.steps, found.fit, [steps]
-        start = None if self._plain else self._choose_structure(steps, found)
+        start = None if self._plain else self._choose_structure(steps, found, remembers)
         fit = self._fit
         self._sensor = find_sensor_noise(fit, self._noise_expected) if fit else None
         if start is not None:
@@ -148,7 +165,9 @@ class RunningRegression:
         sizes = sorted({min(max(len(steps) // count + 1, 10), CHUNK) for count in counts})
         self._scores = [block_scores(self._sums, self._rows(steps), size) for size in sizes]
 
-    def _choose_structure(self, steps: Steps, found: Delay) -> tuple[Array, Array] | None:
+    def _choose_structure(
+        self, steps: Steps, found: Delay, remembers: bool
+    ) -> tuple[Array, Array] | None:
         """Set the features, the memory and their delay. Give any `coloured_loop`."""
         data, plain, start = self._data, found.fit, None
         if self.task.automatic:
@@ -157,17 +176,17 @@ class RunningRegression:
         if self.task.memory or plain is None:
             return None
 
-        def fit(delay: int) -> SampleFit:
-            return SampleFit(self.task, self._data.rows(plain.rows.steps, delay))
+        def fit(delay: int, most: int | None = None) -> SampleFit:
+            return SampleFit(self.task, self._data.rows(plain.rows.steps[:most], delay))
 
         if self._choice and self._choice.nonlinear:
             # Terms that the affine model lacks would pose as a delay, or as memory.
             data = replace(data, task=self._choice.task)
             found = search_delay(data, steps, self._usual, self._delays)
         self._plain_delay = delay = found.steps
-        memory = search_memory(data, steps, found, self._usual) if self._remembers else None
+        memory = search_memory(data, steps, found, self._usual) if remembers else None
         if memory and data.task is self.task:
-            start = coloured_loop(fit(memory.delay))
+            start = coloured_loop(fit(memory.delay, 2 * CHUNK))
         # Under feedback, even a slight effect that is left out biases the rest.
         needed = (memory.longest if start else memory.steps) if memory else 0
         if memory and (needed or start):

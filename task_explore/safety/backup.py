@@ -35,6 +35,11 @@ def backup_gains(
         following = predict(task, dynamics, start, task.trim_input)
     if not (np.isfinite(slopes).all() and np.isfinite(following).all() and slopes[:, n_x:].any()):
         return
+    # No linear law holds over half a turn. It then ignores the angle, and minds only the limits.
+    turned = np.isin(task.states, task.angles) & (np.ptp(constraints.reach, axis=0) > np.pi)
+    turned &= ~constraints.limited
+    slopes[:, np.flatnonzero(turned)] = 0.0
+    minded = np.where(constraints.limited | ~turned.any(), 1.0, 1e-6)
     # In deviations from (home, trim) over `sizes`: the cost has no linear term and no units.
     middle = constraints.middle
     home = np.clip(start, middle - size / 2, middle + size / 2) if gently else middle
@@ -44,8 +49,9 @@ def backup_gains(
     # Sensor noise passes for damping in a fit with no memory, so the design counts on none.
     own = task.learned_rows, task.learned_rows
     transition[own] = np.maximum(transition[own], -np.inf if task.memory else 1.0)
+    transition[np.flatnonzero(turned)] = 0.0
     for share in _EFFORTS[:: -1 if gently else 1]:
-        weights = np.diag(np.where(np.arange(len(sizes)) < n_x, 1.0, share**-2))
+        weights = np.diag(np.append(minded, [share**-2] * len(task.inputs)))
         gain = regulator(transition, weights, np.zeros(len(sizes))).gain
         plant, feedback = np.delete(rows, n_x, axis=1), gain[:, :n_x]
         # This LQR ignores the delay. With more of it, and more gain, the loop must not ring up.
