@@ -89,19 +89,13 @@ def _fits(estimator: Estimator, refine: bool | None, keep: bool) -> tuple[Fitted
 
     It must clearly beat the model without it, even once that has been refined.
     """
-    plain = for_logs(estimator, refine)
+    plain = refined_fit(for_logs(estimator, refine), refine)
     if estimator.full is estimator:
-        return (refined_fit(plain, refine),) * 2
-    full = for_logs(estimator.full, refine)
-    if not (keep or plain.coloured or estimator.needs_memory):
-        estimator.forget_memory()
-        same = estimator.fit().delay == plain.dynamics.delay
-        rival = refined_fit(plain if same else for_logs(estimator, refine), refine)
-        if relative_error(full, rival) > _CLEARLY_BETTER:
-            return rival, rival
-        if same:
-            return rival, refined_fit(full, refine)
-    return refined_fit(plain, refine), refined_fit(full, refine)
+        return plain, plain
+    full, optional = for_logs(estimator.full, refine), not (keep or estimator.needs_memory)
+    if optional and relative_error(full, plain) > _CLEARLY_BETTER:
+        return plain, plain
+    return plain, refined_fit(full, refine)
 
 
 def _as_data(task: Task, episodes: list[Episode], delay: int) -> DataSet:

@@ -44,7 +44,7 @@ class RunningRegression(ABC):
         self._usual = task.delay if task.delay is not None else prior.delay if prior else 0
         self._usual = given.delay if given else self._usual
         self._delays = range(self._usual, self._usual + 1) if given else None
-        self._remembers, self._plain_delay = True, self._usual
+        self._plain_delay = self._usual  # the best with no memory
         self._memory = max(given.steps if given else 0, task.uses_rates)
         self._noise_expected = prior is not None and bool(prior.sensor_noise.any())
         self._delay = self._usual
@@ -93,14 +93,8 @@ class RunningRegression(ABC):
 
     @property
     def needs_memory(self) -> bool:
-        """Whether the task's rates or a prior model fix that there is one."""
-        return bool(self.task.uses_rates or self._given)
-
-    def forget_memory(self) -> None:
-        """From now on, fit as if the task file said `memory: off`."""
-        self._remembers = False
-        self._summed *= self._delay == self._plain_delay
-        self._memory = 0
+        """Whether the task's rates, a prior model or coloured noise fix that there is one."""
+        return bool(self.task.uses_rates or self._given or isinstance(self._sums, Prewhitened))
 
     @abstractmethod
     def _memory_helps(self) -> bool:
@@ -112,8 +106,8 @@ class RunningRegression(ABC):
             return
         if self._summed < self._chosen_after:
             steps = np.concatenate(self._episodes[: self._chosen_after])
-            self._start_over(steps, self._remembers)
-            if self._memory and not (self.needs_memory or isinstance(self._sums, Prewhitened)):
+            self._start_over(steps, remembers=True)
+            if self._memory and not self.needs_memory:
                 self._trying = True
                 helps, self._trying = self._memory_helps(), False
                 self._memory *= helps
@@ -179,14 +173,19 @@ class RunningRegression(ABC):
         def fit(delay: int, most: int | None = None) -> SampleFit:
             return SampleFit(self.task, self._data.rows(plain.rows.steps[:most], delay))
 
+        memory = search_memory(data, steps, found, self._usual) if remembers else None
+        self._disputed = False
         if self._choice and self._choice.nonlinear:
-            # Terms that the affine model lacks would pose as a delay, or as memory.
+            # Terms that the affine model lacks would pose as a delay or as memory, and so would
+            # a hidden state as such terms.
             data = replace(data, task=self._choice.task)
             found = search_delay(data, steps, self._usual, self._delays)
-        self._plain_delay = delay = found.steps
-        memory = search_memory(data, steps, found, self._usual) if remembers else None
-        if memory and data.task is self.task:
+            beyond = memory and search_memory(data, steps, found, self._usual)
+            self._disputed = not (beyond and beyond.steps)
+            memory = memory if self._disputed else beyond
+        elif memory:
             start = coloured_loop(fit(memory.delay, 2 * CHUNK))
+        self._plain_delay = delay = found.steps
         # Under feedback, even a slight effect that is left out biases the rest.
         needed = (memory.longest if start else memory.steps) if memory else 0
         if memory and (needed or start):

@@ -85,7 +85,8 @@ class Dither:
         return self._level * self._amplitude * signs + unwinding
 
     def record(self, offset: Array) -> None:
-        """Note the offset that was really sent."""
+        """Note how much of the offset was really sent, given the departure from the backup."""
+        offset = np.clip(offset, np.minimum(self._offset, 0.0), np.maximum(self._offset, 0.0))
         self._sums[0] += offset / self._hold
         if self._steps % self._hold == 0:
             self._sums[1] += self._sums[0]

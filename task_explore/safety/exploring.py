@@ -114,15 +114,16 @@ class EpisodeFilter:
         return self._filter.backup(x, step * self._task.dt, previous)
 
     def _probe(self, x: Array, time: float, sent: list[Array], violation: float) -> Array:
-        backup = self._filter.backup(x, time, sent[-1])
-        strained = bool((backup == self._task.input_bounds).any(where=self._spare))
+        # Before the rate limits: the last input holds the last offset, which would add up.
+        wanted = self._filter.backup(x, time, None)
+        strained = bool((wanted == self._task.input_bounds).any(where=self._spare))
         offset = self._dither.offset(x, self._filter.helpless, strained)
-        u = self._task.limit_input(backup + offset, sent[-1])
+        backup, u = self._task.limit_input(wanted + [0 * offset, offset], sent[-1])
         # Even a rough model can tell when a dither is far too strong.
         most = 2 * violation + MARGIN**2
         if self._informed and self._filter.violation(x, time, sent, u, most) > most:
             u, _ = self._filter.blend(x, time, sent, backup, u, most)
-        self._dithered = backup
+        self._dithered = wanted
         return u
 
     def _refit(self, step: int, sent: list[Array]) -> None:

@@ -85,7 +85,7 @@ class SafetyFilter:
         queue = np.array([*sent[len(sent) - self.dynamics.delay :], u])
         return float(violation(self.models, x, float(time), queue, most, self.by_state))
 
-    def backup(self, x: Array, time: float, previous: Array) -> Array:
+    def backup(self, x: Array, time: float, previous: Array | None) -> Array:
         """The backup law's input."""
         task, gain = self.task, self.models.gain
         with np.errstate(all="ignore"):
