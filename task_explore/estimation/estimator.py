@@ -8,7 +8,7 @@ import numpy as np
 from task_explore.errors import DataError, UsageError, not_one_of
 from task_explore.estimation import priors, sparse
 from task_explore.estimation.coloured import Prewhitened
-from task_explore.estimation.data import DataSet, Mask
+from task_explore.estimation.data import DataSet, Mask, Steps
 from task_explore.estimation.fitted import Fitted, relative_error
 from task_explore.estimation.linear import ROUNDING, column_norms, or_else
 from task_explore.estimation.memory import Memory, fading_prior
@@ -76,18 +76,30 @@ class Estimator(RunningRegression):
         if not (self._memory or self._full_prior):
             return self
         if self._full is None or self._passed_at != self._chosen_after:
-            like, prior = self._full_prior or (self.task.lifted(self._memory), None)
-            task, given = self.task.shaped_like(like), Memory(0, self._delay)
-            self._full = Estimator(task, self.method, self._seed, prior, robust=False, given=given)
+            self._full = self._lifted()
             self._passed, self._passed_at = 0, self._chosen_after
-        for steps in self._kept[self._passed :]:
-            episode = self._data.stretch(steps, self._delay + self._memory)
-            self._full.add(lift(self._full.task, episode, self._delay))
+        self._pass(self._kept[self._passed :], self._full)
         self._passed = len(self._kept)
         return self._full
 
+    def _lifted(self, plain: bool = False) -> "Estimator":
+        like, prior = self._full_prior or (self.task.lifted(self._memory), None)
+        task, given = self.task.shaped_like(like), Memory(0, self._delay)
+        return Estimator(
+            task, self.method, self._seed, prior, robust=False, plain=plain, given=given
+        )
+
+    def _pass(self, parts: list[Steps], lifted: "Estimator") -> None:
+        for steps in parts:
+            episode = self._data.stretch(steps, self._delay + self._memory)
+            lifted.add(lift(lifted.task, episode, self._delay))
+
     def _memory_helps(self) -> bool:
-        return relative_error(self.full.fitted(), self.fitted()) < 1
+        if self._disputed:  # then it must win with no such features of its own
+            self._pass(self._kept, lifted := self._lifted(plain=True))
+        else:
+            lifted = self.full
+        return relative_error(lifted.fitted(), self.fitted()) < 1
 
     def fitted(self, final: bool = False) -> Fitted:
         """`fit`, in any automatic features. A `final` one has none that only stand for doubt."""

@@ -59,9 +59,8 @@ class RunningRegression(ABC):
         self._count = self._count_at_choice = 0
         self._chosen_after = self._summed = 0  # episodes
         self._scores: list[Array] = []
-        self._trying = (
-            False  # a structure, on the episodes that it was chosen for and no later ones
-        )
+        self._disputed = False  # whether automatic features leave the memory nothing to explain
+        self._trying = False  # a structure, on the episodes that it was chosen for
 
     @property
     def data(self) -> DataSet:

@@ -118,7 +118,7 @@ class EpisodeFilter:
         wanted = self._filter.backup(x, time, None)
         strained = bool((wanted == self._task.input_bounds).any(where=self._spare))
         offset = self._dither.offset(x, self._filter.helpless, strained)
-        backup, u = self._task.limit_input(wanted + [0 * offset, offset], sent[-1])
+        backup, u = self._task.limit_input(np.array([wanted, wanted + offset]), sent[-1])
         # Even a rough model can tell when a dither is far too strong.
         most = 2 * violation + MARGIN**2
         if self._informed and self._filter.violation(x, time, sent, u, most) > most:
