@@ -10,7 +10,7 @@ from task_explore.analysis.log_doubts import reading_doubts
 from task_explore.analysis.preparation import Prepared
 from task_explore.analysis.response import Response, responses
 from task_explore.analyst import Analyst, assess, estimator_for, with_memory, with_reach
-from task_explore.estimation.checks import Checks, checked, refined_fit
+from task_explore.estimation.checks import Checks, checked, refined_fit, with_best_delay
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.estimator import Estimator
 from task_explore.estimation.fitted import Fitted, relative_error
@@ -90,11 +90,12 @@ def _fits(estimator: Estimator, refine: bool | None, keep: bool) -> tuple[Fitted
     It must clearly beat the model without it, even once that has been refined.
     """
     plain = refined_fit(for_logs(estimator, refine), refine)
+    rival = plain if keep or estimator.needs_memory else with_best_delay(plain)
     if estimator.full is estimator:
-        return plain, plain
-    full, optional = for_logs(estimator.full, refine), not (keep or estimator.needs_memory)
-    if optional and relative_error(full, plain) > _CLEARLY_BETTER:
-        return plain, plain
+        return rival, rival
+    full = for_logs(estimator.full, refine)
+    if not (keep or estimator.needs_memory) and relative_error(full, rival) > _CLEARLY_BETTER:
+        return rival, rival
     return plain, refined_fit(full, refine)
 
 

@@ -9,7 +9,7 @@ from task_explore.estimation import multistep
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.delay import CLEARLY, allowed_delays, search_delay
 from task_explore.estimation.excitation import Excitation, excitations
-from task_explore.estimation.fitted import Fitted, error_ratio
+from task_explore.estimation.fitted import Fitted, error_ratio, relative_error
 from task_explore.estimation.residuals import Residuals, residual_checks
 from task_explore.estimation.validation import Validation, excerpt, folds, validated
 
@@ -73,6 +73,21 @@ def refined_fit(fitted: Fitted, refine: bool | None) -> Fitted:
     change = np.median(changes, axis=0)
     doubt = change[:, :, None] * change[:, None, :]
     return fitted._replace(dynamics=replace(dynamics, covariance=dynamics.covariance + doubt))
+
+
+def with_best_delay(fitted: Fitted) -> Fitted:
+    """A one-step fit reads some of a lag as delay, so a refined one tries the delays nearby."""
+    data, best = excerpt(fitted.data), fitted
+    if not fitted.refined or data.task.chosen_features:
+        return fitted
+    smooth = multistep.rings(data, fitted.dynamics)
+    for way in (-1, 1):
+        while (delay := best.dynamics.delay + way) in allowed_delays(data.task):
+            moved = multistep.refined(data, replace(best.dynamics, delay=delay), smooth)
+            if relative_error(trial := best._replace(dynamics=moved), best) >= 1:
+                break
+            best = trial
+    return best
 
 
 def _longer_delay(data: DataSet, usual: int) -> int | None:
