@@ -25,6 +25,7 @@ LEAST_WINDOWS = 20
 HEAVY_TAIL = 8.0  # times the median error, which a normal one passes once in ten million
 OVERSPENT = 3.0  # times the budget
 MISSING_SHARE = 0.15  # of a state's change, that a term outside the features may explain
+HIDDEN = 5.0  # memory extrapolates a missing term from its past, and leaves about a fifth to see
 CONTRADICTION = 0.25  # of a state's change, that its `known` equation may miss systematically
 
 
@@ -146,6 +147,8 @@ def missing_terms(task: Task, dynamics: Dynamics, errors: ErrorModel) -> Iterato
         # Noise, too, can be told from the past: a sensor's, and any that follows itself.
         noise = dynamics.sensor_noise[found.row] or found.term == OWN_PAST
         most = MISSING_SHARE if found.is_present else np.inf if noise else 2 * MISSING_SHARE
+        if found.is_present and task.memory and found.term not in task.features:
+            most /= HIDDEN
         if found.share > most and found.row in task.learned_rows:
             text = cause(task, found)
             yield Doubt("doubtful", f"{text[0].upper()}{text[1:]}.", "structure")

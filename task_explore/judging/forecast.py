@@ -97,7 +97,7 @@ def forecast(law: Policy, measured: Measured, rng: np.random.Generator) -> Forec
     spread = (drawn.reshape(-1, shared).mean(axis=1) - centre) / or_else(abs(centre))
     diverging = np.mean(drawn >= LARGEST_VALUE)
     # On the model alone, the policy's validation has seen to the long run.
-    if errors.findings and diverging < 0.5:
+    if (errors.findings or task.memory) and diverging < 0.5:
         each = np.arange(len(weights))
         lanes = _Lanes(each, each, LONG * task.horizon, goals[0])
         diverging = _diverges(_episodes(law, measured, weights, lanes, rng)[2]).mean()

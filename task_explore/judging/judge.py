@@ -167,6 +167,8 @@ def _systematic(
         # A term that could be a feature is the more useful answer, if it is not far the smaller.
         worst = max(errors.findings, key=lambda found: found.share * (1 + found.is_present))
         yield Doubt("doubtful", f"{effect}, since {raised.cause(task, worst)}.", "structure")
+    elif outlook.diverging > DIVERGING:
+        yield Doubt("doubtful", f"{effect}: {remedy}, or weigh the inputs more.", "check")
 
 
 def _uncertain(model: Model, outlook: Forecast, remedy: str, guessed: bool) -> Iterator[Doubt]:

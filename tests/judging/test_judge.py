@@ -94,6 +94,12 @@ def test_a_missing_term_is_named_as_a_feature_and_counted():
     assert model.expected_cost == pytest.approx(real_cost(model, push=push), rel=0.03)
 
 
+def test_a_missing_term_is_named_where_memory_hides_most_of_it():
+    model = learned(explored(gains=(1, 0.2), push=lambda p, v, u: u - 4 * np.sin(2 * p)))
+    assert model.memory and model.verdict == "doubtful"
+    assert "to `features`" in " ".join(model.notes)
+
+
 def test_a_policy_that_counts_on_untried_inputs_is_doubted():
     model = learned(explored(size=0.3, gains=(0.5, 0.5)))
     assert model.verdict == "doubtful"
