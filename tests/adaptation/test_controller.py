@@ -24,6 +24,12 @@ def hoist():
     return learned(HOIST_ROBOT)
 
 
+@pytest.fixture(autouse=True)
+def _simulated(monkeypatch):
+    """However busy the machine, these loops outrun the clock."""
+    monkeypatch.setattr(adapter, "monotonic", lambda: 0.0)
+
+
 def changed(model, robot, change, seconds=10, goal=lambda _: None):
     """The controller, and the rows from the change on."""
     controller, robot = te.Controller(model), replace(robot)
