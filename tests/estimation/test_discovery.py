@@ -7,6 +7,7 @@ from scipy.ndimage import gaussian_filter1d
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.discovery.choice import choose
 from task_explore.estimation.discovery.factors import KINDS, Factor, describe
+from task_explore.estimation.discovery.free_run import OutputError
 from task_explore.estimation.estimator import Estimator
 from task_explore.estimation.log_features import for_logs
 from task_explore.estimation.validation import predicted
@@ -142,6 +143,15 @@ def test_a_term_that_the_data_cannot_rule_out_stays_in_doubt_where_the_task_goes
     assert bar[0] < 0.005 < 0.1 < bar[1]
 
 
+def test_terms_that_only_stand_for_doubt_do_not_move_the_estimate():
+    step = euler(lambda p, v, u: u - p - v * np.abs(v))
+    far = JOINT.replace("p**2", "(p - 30)**2")
+    task, dynamics = learned(far, episodes(step, 10, noise=0.02))
+    x, u = np.array([[30.0, 0.0]]), np.zeros((1, 1))
+    assert predict(task, dynamics, x, u) == pytest.approx(step(x, u), abs=0.2)
+    assert error_bar(task, dynamics, x, u) > 1
+
+
 def test_the_users_features_and_known_entries_stay():
     text = JOINT + "features: [v, u, sin(3*p), auto]\nknown_entries: {v: {u: 0.05}}"
     step = euler(lambda p, v, u: u - 4 * np.sin(3 * p) - v * np.abs(v))
@@ -206,14 +216,28 @@ def overflowing(seed):
     return Episode(read[:-1], inputs, read[1:])
 
 
+def free_run_error(task, dynamics):
+    unseen = DataSet.of(task, [lift(task, overflowing(1), 0)])
+    steps = np.flatnonzero(unseen.whole(0))
+    path = predicted(unseen, dynamics, steps[:1], len(steps)).states[1:, 0, 0]
+    return np.sqrt(np.mean((path - unseen.next_states[steps, 0]) ** 2))
+
+
 def test_a_log_gets_features_that_simulate_it():
     errors = []
     for text in ONE, ONE + "features: [p, u, 1]":
         estimator = Estimator(parse_task(text + "\ndelay: 0"), robust=False)
         estimator.add(overflowing(0))
         data, dynamics, *_ = for_logs(estimator.full, None)
-        unseen = DataSet.of(data.task, [lift(data.task, overflowing(1), 0)])
-        steps = np.flatnonzero(unseen.whole(0))
-        path = predicted(unseen, dynamics, steps[:1], len(steps)).states[1:, 0, 0]
-        errors.append(np.sqrt(np.mean((path - unseen.next_states[steps, 0]) ** 2)))
+        errors.append(free_run_error(data.task, dynamics))
     assert errors[0] < min(0.05, 0.5 * errors[1])
+
+
+def test_tame_terms_are_fitted_to_a_long_simulation():
+    task = parse_task(ONE).lifted(1)
+    data = DataSet.of(task, [lift(task, overflowing(0), 0)])
+    found, affine = OutputError(data, 0), Estimator(task, plain=True, robust=False)
+    affine.add(data.episode)
+    error = free_run_error(found.task, found.dynamics(data))
+    assert found.horizons[-1] >= 320
+    assert error < 0.5 * free_run_error(task, affine.fit())

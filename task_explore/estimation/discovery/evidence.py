@@ -5,6 +5,7 @@ relatives: that a signal plays no part, or that high orders fade. A term's own b
 stand out. Weights, boosts and the noise maximise the evidence times their own priors.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ LEAST_NOISE = 1e-8  # variance, where the target's is 1: sums of squares resolve
 _ORDINARY = 2.5  # standard deviations of a residual, beyond which its row counts for less
 # The likeliest prior variance is far below its mean, which is what an error bar needs.
 _CAUTION = 10.0
+_STANDS_OUT = 16.0  # squared standard errors; also the deviance that a sparse fit may lose
+_AMPLE = 8  # rows for each column
 _LOG_VARIANCES = -40.0, 10.0
 
 
@@ -100,10 +103,11 @@ def serial_correlation(residual: Array) -> float:
     )
 
 
-def robust_fit(columns: Array, target: Array, start: Fit) -> tuple[Fit, Array]:
+def robust_fit(columns: Array, target: Array, start: Fit, dense: bool) -> tuple[Fit, Array]:
     """The posterior under the prior of `start`, by iteratively reweighted least squares.
 
     The noise follows MacKay's fixed point. Also gives a cautious root of the covariance.
+    Unless the truth is known to be `dense`, small coefficients may be set to zero.
     """
     fit, weights, noise = start, np.zeros(len(target)), start.noise
     for _ in range(8):
@@ -116,8 +120,31 @@ def robust_fit(columns: Array, target: Array, start: Fit) -> tuple[Fit, Array]:
         noise = max((fit.misfit + noise) / (freedom + 1), LEAST_NOISE)
     correlation = serial_correlation(scale * (target - columns @ fit.mean))
     sums = sums.tempered(correlation)
-    wide = posterior(sums, _CAUTION * start.variances, noise)
-    return posterior(sums, start.variances, noise), wide.root
+    fit, wide = (posterior(sums, by * start.variances, noise) for by in (1.0, _CAUTION))
+    # Where few terms explain ample data, the estimates of the rest are noise, and would grow
+    # beyond the data. They go to zero, and stay in doubt by as much.
+    _, left = eliminated(fit, np.flatnonzero(start.variances), _STANDS_OUT)
+    sparse = posterior(sums, start.variances * np.isin(np.arange(len(fit.mean)), left), noise)
+    ample = sums.rows >= _AMPLE * len(fit.mean)
+    if dense or not (ample and sparse.log_evidence > fit.log_evidence - _STANDS_OUT / 2):
+        sparse = fit
+    return fit._replace(mean=sparse.mean), np.column_stack([wide.root, fit.mean - sparse.mean])
+
+
+def eliminated(fit: Fit, places: Iterable[int], score: float) -> tuple[Array, list[int]]:
+    """Backward elimination among `places`, up to this `score`: the mean, and the places left."""
+    mean, covariance, left = fit.mean.copy(), fit.root @ fit.root.T, list(places)
+    least = 1e-14 * covariance.diagonal() + 1e-300
+    while left:
+        variance = np.maximum(covariance.diagonal(), least)[left]
+        scores = mean[left] ** 2 / variance
+        if scores.min() > score:
+            break
+        gone = left.pop(scores.argmin())
+        share = covariance[gone] / variance[scores.argmin()]
+        mean -= share * mean[gone]
+        covariance -= np.outer(share, covariance[gone])
+    return mean, left
 
 
 class Prior(NamedTuple):

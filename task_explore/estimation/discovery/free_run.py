@@ -13,7 +13,14 @@ from scipy.linalg import block_diag
 
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.discovery.choice import MOST_ROWS, Problem
-from task_explore.estimation.discovery.evidence import Fit, Prior, Sums, best_prior, posterior
+from task_explore.estimation.discovery.evidence import (
+    Fit,
+    Prior,
+    Sums,
+    best_prior,
+    eliminated,
+    posterior,
+)
 from task_explore.estimation.discovery.library import Library, Term
 from task_explore.estimation.validation import run_lengths
 from task_explore.estimation.windows import Windows
@@ -168,20 +175,8 @@ class OutputError:
     def _eliminated(self) -> list[Term]:
         """What backward elimination leaves."""
         fit, given = posterior(self._sums, self._fit.variances, 1.0), len(self._library.centring)
-        mean, covariance = fit.mean, fit.root @ fit.root.T
-        places = np.arange(mean.size).reshape(self._weights.shape)
-        left = list(places[:, given:].ravel())
-        while left:
-            variance = np.maximum(covariance.diagonal()[left], 1e-14 * fit.errors[left] ** 2)
-            scores = mean[left] ** 2 / variance
-            if scores.min() > SHOWN:
-                break
-            gone = left.pop(scores.argmin())
-            share = covariance[gone] / variance[scores.argmin()]
-            mean, covariance = (
-                mean - share * mean[gone],
-                covariance - np.outer(share, covariance[gone]),
-            )
+        places = np.arange(fit.mean.size).reshape(self._weights.shape)
+        mean, left = eliminated(fit, places[:, given:].ravel(), SHOWN)
         self._weights = mean.reshape(places.shape)
         stays = np.isin(places[:, given:], left).sum(axis=0)
         return [term for term, kept in zip(self.terms, stays, strict=True) if kept]
