@@ -56,9 +56,15 @@ class Observer:
         covariance, diagonal = slopes @ self._covariance @ slopes.swapaxes(1, 2), np.arange(n)
         covariance[:, diagonal, diagonal] += (1 - share) * self._variance
         spread = covariance[:, :n, :n] + (share / gain * self._variance)[..., None] * np.eye(n)
-        kalman = np.linalg.solve(spread, covariance[:, :n]).swapaxes(1, 2)
+        # A wild model's doubt can swamp the noise, and leave the spread singular.
+        size = np.sqrt(np.abs(spread[:, diagonal, diagonal]) + 1e-300)[..., None]
+        scaled = np.nan_to_num(spread / size / size.swapaxes(1, 2), posinf=0.0, neginf=0.0)
+        kalman = (np.linalg.pinv(scaled, 1e-10, True) @ (covariance[:, :n] / size) / size).swapaxes(
+            1, 2
+        )
+        sound &= np.isfinite(kalman).all(axis=(1, 2))[:, None]
         self._change = np.where(sound, (kalman @ miss[:, :n, None])[..., 0] - miss, 0.0)
-        self._covariance = (covariance - kalman @ covariance[:, :n]) * sound[..., None]
+        self._covariance = np.where(sound[..., None], covariance - kalman @ covariance[:, :n], 0.0)
         self._last, self._residual = states.copy(), residual
         return states + self._change
 
