@@ -50,8 +50,12 @@ class Choice:
         rows = data.sample(delay, MOST_FITTED)
         columns, count = rows.features @ self.scaling, len(rows.steps)
         targets = (_departures(self.task, rows, self.centre) / self.sizes).T
+        given = len(self.task.lifted(self.task.memory).features)
         dense = self.task.memory > 0  # a filter has many small weights
-        found = [robust_fit(columns, *each, dense) for each in zip(targets, self.fits, strict=True)]
+        found = [
+            robust_fit(columns, *each, given, dense)
+            for each in zip(targets, self.fits, strict=True)
+        ]
         fits, roots = [fit for fit, _ in found], np.array([root for _, root in found])
         dynamics = self.dynamics(data, delay, np.array([fit.mean for fit in fits]), roots)
 

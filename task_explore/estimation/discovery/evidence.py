@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 from scipy.optimize import minimize
+from scipy.special import expit
 
 from task_explore.records import Array
 
@@ -20,6 +21,7 @@ _ORDINARY = 2.5  # standard deviations of a residual, beyond which its row count
 # The likeliest prior variance is far below its mean, which is what an error bar needs.
 _CAUTION = 10.0
 _STANDS_OUT = 16.0  # squared standard errors; also the deviance that a sparse fit may lose
+_LEAST_DOUBT = 0.05  # of the prior variance of a coefficient that was set to zero
 _AMPLE = 8  # rows for each column
 _LOG_VARIANCES = -40.0, 10.0
 
@@ -103,11 +105,14 @@ def serial_correlation(residual: Array) -> float:
     )
 
 
-def robust_fit(columns: Array, target: Array, start: Fit, dense: bool) -> tuple[Fit, Array]:
+def robust_fit(
+    columns: Array, target: Array, start: Fit, given: int, dense: bool
+) -> tuple[Fit, Array]:
     """The posterior under the prior of `start`, by iteratively reweighted least squares.
 
     The noise follows MacKay's fixed point. Also gives a cautious root of the covariance.
-    Unless the truth is known to be `dense`, small coefficients may be set to zero.
+    The first columns are the `given` ones. Unless the truth is known to be `dense`, small
+    coefficients may be set to zero.
     """
     fit, weights, noise = start, np.zeros(len(target)), start.noise
     for _ in range(8):
@@ -120,15 +125,20 @@ def robust_fit(columns: Array, target: Array, start: Fit, dense: bool) -> tuple[
         noise = max((fit.misfit + noise) / (freedom + 1), LEAST_NOISE)
     correlation = serial_correlation(scale * (target - columns @ fit.mean))
     sums = sums.tempered(correlation)
-    fit, wide = (posterior(sums, by * start.variances, noise) for by in (1.0, _CAUTION))
+    fit, widths = posterior(sums, start.variances, noise), np.full(len(start.mean), _CAUTION)
     # Where few terms explain ample data, the estimates of the rest are noise, and would grow
-    # beyond the data. They go to zero, and stay in doubt by as much.
-    _, left = eliminated(fit, np.flatnonzero(start.variances), _STANDS_OUT)
-    sparse = posterior(sums, start.variances * np.isin(np.arange(len(fit.mean)), left), noise)
-    ample = sums.rows >= _AMPLE * len(fit.mean)
-    if dense or not (ample and sparse.log_evidence > fit.log_evidence - _STANDS_OUT / 2):
-        sparse = fit
-    return fit._replace(mean=sparse.mean), np.column_stack([wide.root, fit.mean - sparse.mean])
+    # beyond the data. They go to zero.
+    left = eliminated(fit, np.flatnonzero(start.variances), _STANDS_OUT)[1]
+    kept = np.isin(np.arange(len(widths)), left)
+    sparse = posterior(sums, start.variances * kept, noise)
+    ample = sums.rows >= _AMPLE * len(widths)
+    if ample and not dense and sparse.log_evidence > fit.log_evidence - _STANDS_OUT / 2:
+        # As under a spike-and-slab prior, a given column's doubt goes with its chance of acting.
+        chances = np.maximum(expit((fit.scores - _STANDS_OUT) / 2), kept)
+        widths[:given] = np.maximum(_CAUTION * chances, _LEAST_DOUBT)[:given]
+        narrower = posterior(sums, np.minimum(widths, 1) * start.variances, noise)
+        fit = fit._replace(mean=sparse.mean, root=narrower.root)
+    return fit, posterior(sums, widths * start.variances, noise).root
 
 
 def eliminated(fit: Fit, places: Iterable[int], score: float) -> tuple[Array, list[int]]:
