@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -89,14 +90,17 @@ def _fits(estimator: Estimator, refine: bool | None, keep: bool) -> tuple[Fitted
 
     It must clearly beat the model without it, even once that has been refined.
     """
-    plain = refined_fit(for_logs(estimator, refine), refine)
-    rival = plain if keep or estimator.needs_memory else with_best_delay(plain)
-    if estimator.full is estimator:
-        return rival, rival
-    full = for_logs(estimator.full, refine)
-    if not (keep or estimator.needs_memory) and relative_error(full, rival) > _CLEARLY_BETTER:
-        return rival, rival
-    return plain, refined_fit(full, refine)
+
+    @cache
+    def refined(each: Estimator) -> Fitted:
+        return refined_fit(for_logs(each, refine), refine)
+
+    full = None if estimator.full is estimator else for_logs(estimator.full, refine)
+    if not (keep or estimator.needs_memory):
+        rival = with_best_delay(refined(estimator.without_memory()))
+        if full is None or relative_error(full, rival) > _CLEARLY_BETTER:
+            return rival, rival
+    return refined(estimator), refined_fit(full, refine) if full else refined(estimator)
 
 
 def _as_data(task: Task, episodes: list[Episode], delay: int) -> DataSet:

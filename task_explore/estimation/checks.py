@@ -9,7 +9,7 @@ from task_explore.estimation import multistep
 from task_explore.estimation.data import DataSet
 from task_explore.estimation.delay import CLEARLY, allowed_delays, search_delay
 from task_explore.estimation.excitation import Excitation, excitations
-from task_explore.estimation.fitted import Fitted, error_ratio, relative_error
+from task_explore.estimation.fitted import Fitted, error_ratio
 from task_explore.estimation.residuals import Residuals, residual_checks
 from task_explore.estimation.validation import Validation, excerpt, folds, validated
 
@@ -77,17 +77,22 @@ def refined_fit(fitted: Fitted, refine: bool | None) -> Fitted:
 
 def with_best_delay(fitted: Fitted) -> Fitted:
     """A one-step fit reads some of a lag as delay, so a refined one tries the delays nearby."""
-    data, best = excerpt(fitted.data), fitted
+    data, best = excerpt(fitted.data), fitted.dynamics
     if not fitted.refined or data.task.chosen_features:
         return fitted
-    smooth = multistep.rings(data, fitted.dynamics)
+    smooth = multistep.rings(data, best)
     for way in (-1, 1):
-        while (delay := best.dynamics.delay + way) in allowed_delays(data.task):
-            moved = multistep.refined(data, replace(best.dynamics, delay=delay), smooth)
-            if relative_error(trial := best._replace(dynamics=moved), best) >= 1:
+        while (delay := best.delay + way) in allowed_delays(data.task):
+            moved = multistep.refined(data, replace(best, delay=delay), smooth)
+            both = data.whole(delay) & data.whole(best.delay)
+            errors = [
+                multistep.windows(data, both, each.delay, smooth).errors(each.matrix)
+                for each in (moved, best)
+            ]
+            if not error_ratio(*errors) < 1:
                 break
-            best = trial
-    return best
+            best = moved
+    return fitted._replace(dynamics=best)
 
 
 def _longer_delay(data: DataSet, usual: int) -> int | None:

@@ -94,6 +94,21 @@ class Estimator(RunningRegression):
             episode = self._data.stretch(steps, self._delay + self._memory)
             lifted.add(lift(lifted.task, episode, self._delay))
 
+    def without_memory(self) -> "Estimator":
+        """This estimator, or one at the delay that suits a model with no memory better."""
+        self._catch_up()
+        if self._delay == self._plain_delay or self.task.automatic:
+            return self
+        other = self._twin(self._plain_delay, plain=True)
+        other.add(self.data.episode)
+        return other
+
+    def _twin(self, delay: int, plain: bool) -> "Estimator":
+        task, given = self.task, Memory(0, delay)
+        return Estimator(
+            task, self.method, self._seed, self._prior, robust=False, plain=plain, given=given
+        )
+
     def _memory_helps(self) -> bool:
         if self._disputed:  # then it must win with no such features of its own
             self._pass(self._kept, lifted := self._lifted(plain=True))
@@ -118,10 +133,7 @@ class Estimator(RunningRegression):
 
     def fit_to(self, data: DataSet) -> Dynamics:
         """The model by the same method and prior for other data, such as a part of `data`."""
-        plain, given = not isinstance(self._sums, Prewhitened), Memory(0, self._delay)
-        other = Estimator(
-            self.task, self.method, self._seed, self._prior, robust=False, plain=plain, given=given
-        )
+        other = self._twin(self._delay, plain=not isinstance(self._sums, Prewhitened))
         other.add(data.episode)
         return other.fit()
 
