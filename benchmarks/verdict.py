@@ -20,7 +20,7 @@ from task_explore.task.task import load_task
 from task_explore.trials.run import Trial
 from task_explore.trials.scoring import Scorer
 
-FIRST_SEED = 1000  # lower ones were used in tuning
+FIRST_SEED = 1000  # lower ones were used in tuning; in the campaign, up to twice that
 EPISODES, SCORED, LONG = 8, 24, 240
 TOO_DEAR = 1.5  # times the expected cost
 
@@ -161,7 +161,7 @@ def calibration(name: str, trials: int, marks: tuple[int, ...]) -> None:
 
 
 def main(quick: bool = False) -> None:
-    campaign(range(FIRST_SEED, FIRST_SEED + (7 if quick else 500)))
+    campaign(range(2 * FIRST_SEED, 2 * FIRST_SEED + (7 if quick else 500)))
     for make in pendulum, rail, kuka:
         for seed in range(FIRST_SEED, FIRST_SEED + (1 if quick else 2)):
             other_plant(make, seed)

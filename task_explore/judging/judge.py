@@ -25,7 +25,7 @@ from task_explore.threads import one_thread
 # itself a guess, so it only raises doubts, and the trial on the robot decides.
 EXCESS = 0.1, 0.5  # that the weights' uncertainty adds
 BIAS = 0.2  # that the model's systematic error adds
-SPREAD = 0.4, 1.0  # by which one plausible plant in twenty, and one in four, is dearer
+SPREAD = 0.3, 1.0  # by which one plausible plant in twenty, and one in four, is dearer
 LARGE_ERROR = 0.5  # from which on all of that counts as excess
 DIVERGING = 0.1  # of the plausible plants
 OVERFIT = 1.5  # held-out errors over fitted ones, at which they are the likeliest cause
@@ -58,7 +58,7 @@ def judge(
     # More `power` helps only where the budget was what ran out.
     remedy = f"{more}, or with more `power`" if 0.7 < spent < 1.3 else more
     remedy = "run the next experiment" if logged else remedy
-    found = [*doubts, *_policy_check(model, seed), *raised.left_out(task, outliers)]
+    found = [*doubts, *_policy_check(model, seed, logged), *raised.left_out(task, outliers)]
     found += () if logged else raised.overspending(task, spent)
     if steps < LEAST_STEPS:
         lacking = list(raised.too_few(steps, len(task.features), more))
@@ -126,7 +126,7 @@ def _costs(model: Model, outlook: Forecast) -> Judgement:
     )
 
 
-def _policy_check(model: Model, seed: int) -> Iterator[Doubt]:
+def _policy_check(model: Model, seed: int, logged: bool) -> Iterator[Doubt]:
     task, rng = model.task, random_stream(seed, "stability", model.episodes)
     if not model.stabilising:
         design = controller_design(task)
@@ -138,8 +138,16 @@ def _policy_check(model: Model, seed: int) -> Iterator[Doubt]:
             f"data. Collect more, check that an input can reach it{design.remedy}.",
             "check",
         )
-    elif objection := model.validate().objection:
-        yield Doubt("doubtful", f"The policy fails its check: {objection}.", "check")
+    elif (found := model.validate()).blocked and logged:
+        # Such as logs that never brake. That is no fault of the model's.
+        yield Doubt(
+            "informative",
+            "The logs do not show that the limits can be kept, so this model is not served as it "
+            "is: explore with it as `--prior`, or record the commands that `fallback` would give.",
+            "check",
+        )
+    elif found.objection:
+        yield Doubt("doubtful", f"The policy fails its check: {found.objection}.", "check")
 
 
 def _systematic(

@@ -28,6 +28,7 @@ class Validation(NamedTuple):
 
     objection: str = ""
     alarm: float = math.inf
+    blocked: bool = False  # whether the objection is that the safety filter lets nothing pass
 
 
 def validate(policy: Policy, start: Array | None, goal: Goal, endless: bool) -> Validation:
@@ -60,7 +61,8 @@ def validate(policy: Policy, start: Array | None, goal: Goal, endless: bool) -> 
         if policy.blocked(np.median(path.states[-1], axis=0)):
             return Validation(
                 "the model cannot show that the limits can be kept, so the safety filter holds it "
-                f"back: explore for more episodes, check `features`, {firmer}"
+                f"back: explore for more episodes, check `features`, {firmer}",
+                blocked=True,
             )
     outside = ((path.states[1:] < low) | (path.states[1:] > high)).any(axis=0)
     if outside.any():

@@ -21,6 +21,7 @@ def test_turtlebot(name, spikes, offsets):
     assert 0.8 < turning[-1] < 1.05
     assert turning.max() < 1.02 * turning[-1]
     assert 0.1 < result.responses[1].lag < 0.2
+    assert "is not served as it is" in " ".join(result.model.notes)  # they never reverse
     assert [each.amount for each in data.adjustments if each.kind == "spike"] == [spikes]
     assert [round(e.value, 3) for e in data.adjustments if e.kind == "clock_offset"] == offsets
 
