@@ -87,7 +87,7 @@ def test_every_imported_module_is_declared(monkeypatch):
     stated = {}
     monkeypatch.setattr(setuptools, "setup", lambda **given: stated.update(given))
     runpy.run_path(ROOT / "setup.py")
-    extras = (stated["extras_require"][name] for name in ("sim", "dask", "gym", "control"))
+    extras = (lines for name, lines in stated["extras_require"].items() if name != "test")
     lines = chain(stated["install_requires"], *extras)
     declared = {re.match(r"[\w-]+", line)[0].lower() for line in lines}
     declared |= {entry.text for entry in MANIFEST.iter("exec_depend")}

@@ -13,6 +13,7 @@ from numba import njit
 from scipy.special import chdtri
 
 from task_explore.estimation.data import Mask, Rows
+from task_explore.estimation.excitation import MIRROR
 from task_explore.estimation.linear import (
     ROUNDING,
     column_norms,
@@ -130,6 +131,9 @@ def coloured_loop(fit: SampleFit) -> tuple[Array, Array] | None:
         return None
     basis, whitening = span(_causes(rows)[kept])
     feedback = whitening @ (basis.T @ rows.inputs[kept])
+    fresh = (rows.inputs - _causes(rows) @ feedback)[kept]
+    if (fresh.var(axis=0) <= MIRROR * rows.inputs.var(axis=0)).all():
+        return None  # what is left of a smooth input is the predictor's error, and no innovation
     sums = Prewhitened(fit.task, feedback, fit.solution)
     sums.add(rows)
     solution = sums.solved()
@@ -166,7 +170,7 @@ def persists(fit: SampleFit) -> bool:
     known = np.column_stack([_averages(seen, rows), np.ones(len(seen))]) * rows.follows[:, None]
     instruments, features = span(known).basis, fit.basis
     slopes, misfit = instruments.T @ features, 0.0
-    states = np.flatnonzero(fit.learned & fit.inexact)
+    states = np.flatnonzero(fit.learned & fit.inexact & fit.residuals.any(axis=0))
     changes = np.diff(instruments, axis=0, prepend=0, append=0)
     roughness, rotation = np.linalg.eigh(changes.T @ changes)
     for residual in fit.residuals.T[states]:

@@ -104,17 +104,19 @@ def held_out(data: DataSet, dynamics: Dynamics) -> Validation:
     for index, row in enumerate(task.learned_rows if len(errors) else ()):
         root, design, prior = whitened(rows.features, dynamics.covariance[index], errors[:, row])
         matrices[:, index] += jackknife(design, np.diag(prior), errors[:, row]) @ root.T
-    return _validated(data, dynamics.delay, rows, matrices)
+    return _validated(data, dynamics.delay, rows, matrices, _STARTS[len(errors) > _SHORT])
 
 
 def validated(data: DataSet, dynamics: Dynamics) -> Validation:
     """On other data than the model was fitted to."""
     rows = data.sample(dynamics.delay)
-    return _validated(data, dynamics.delay, rows, np.tile(dynamics.matrix, (FOLDS, 1, 1)))
+    return _validated(
+        data, dynamics.delay, rows, np.tile(dynamics.matrix, (FOLDS, 1, 1)), _STARTS[1]
+    )
 
 
 @np.errstate(all="ignore")
-def _validated(data: DataSet, delay: int, rows: Rows, matrices: Array) -> Validation:
+def _validated(data: DataSet, delay: int, rows: Rows, matrices: Array, most: int) -> Validation:
     """From a recorded state and the recorded inputs, with one of `matrices` for each fold."""
     task, steps, fold = data.task, rows.steps, fold_of(len(rows.steps))
     errors = rows.targets.copy()
@@ -123,7 +125,7 @@ def _validated(data: DataSet, delay: int, rows: Rows, matrices: Array) -> Valida
     ]
     usable = np.zeros(len(data.states), dtype=bool)
     usable[steps] = True
-    lengths, most = run_lengths(usable)[steps], _STARTS[len(steps) > _SHORT]
+    lengths = run_lengths(usable)[steps]
     chosen = [spread(np.flatnonzero(lengths >= ahead), most) for ahead in HORIZONS[1:]]
     found = [(errors, data.next_states[steps] - rows.states, errors)]
     for ahead, picks in zip(HORIZONS[1:], chosen, strict=True):

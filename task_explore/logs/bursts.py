@@ -124,7 +124,7 @@ def _spaced(times: Array, stamps: Array | None, edges: Array) -> Retimed:
     # One beat for the whole log is the most exact, unless samples are lost or the rate wanders.
     own = count if stamps is None else stamps - stamps[0]
     lasts = np.flatnonzero(np.diff(bunch))  # the least delayed
-    lasts = lasts if len(lasts) > 2 else count
+    lasts = lasts if len(lasts) > 2 else np.arange(len(times))
     beat = own * np.polyfit(own[lasts], times[lasts] - times[0], 1)[0]
     spaced = beat + np.min(times - beat)
     if misfits(spaced) > 0.005 and stamps is not None:

@@ -74,7 +74,7 @@ def test_a_run_learns_the_drone_and_says_how_well():
     assert abs(gravity + 0.98) < 4 * model.standard_errors[5, -1] < 0.3
     assert "True excess cost" in output and "more episodes" in output
     files = {"model.json", "summary.json", "report.html", "settings.json", "episodes.jsonl"}
-    assert set(contents("runs/drone-1")) == files
+    assert set(contents("runs/drone-1")) == files | {"flights.jsonl"}
 
 
 def test_a_result_is_never_overwritten():

@@ -188,7 +188,9 @@ def test_any_accepted_data_give_a_finite_model(rig, extra):
         ]
         first = rig.fit(episodes, method, task)
         for dynamics in first, rig.fit(episodes[:1], method, task, prior=first):
-            assert all(np.isfinite(value).all() for value in asdict(dynamics).values())
+            assert all(
+                np.isfinite(value).all() for value in asdict(dynamics).values() if value is not None
+            )
             assert (np.einsum("ijj->ij", dynamics.covariance) >= 0).all()
             assert (np.diag(dynamics.noise) > 0).all()
 

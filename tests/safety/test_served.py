@@ -100,8 +100,8 @@ def test_the_expected_cost_is_that_of_the_filtered_policy():
             rng,
             lambda x, u, _: costs.append(eager.task.step_cost(x, u)),
         )
-    assert eager.expected_cost == pytest.approx(sum(costs) / 10, rel=0.03)
-    assert eager.expected_cost > 1.1 * plain.expected_cost
+    assert eager.nominal_cost == pytest.approx(sum(costs) / 10, rel=0.03)
+    assert eager.nominal_cost > 1.1 * plain.nominal_cost
 
 
 def test_validation_objects_to_any_breach():

@@ -13,7 +13,7 @@ from task_explore.errors import TaskError
 from task_explore.plants.make import make_plant
 from task_explore.plants.world import load_world, parse_world
 from task_explore.runtime.effort import steps_outside
-from task_explore.task.task import parse_task
+from task_explore.task.task import load_task, parse_task
 from task_explore.trials.run import Trial, episode_cost, serve
 
 DRONE = te.load_task("drone")
@@ -104,11 +104,12 @@ def test_a_vehicle_is_learned_inside_its_limits_over_a_bad_link(name):
 
 def test_the_manuals_examples_work():
     manual = (Path(__file__).parents[2] / "docs/simulation.md").read_text()
-    world, program = re.findall(r"```(?:yaml|python)\n(.*?)```", manual, re.DOTALL)
+    world, gym, program = re.findall(r"```(?:yaml|python)\n(.*?)```", manual, re.DOTALL)
     cart = "dt: 0.05\nhorizon: 9\nstates: [p, v]\ninputs: [force]\nfeatures: [p, v, force]\n"
     assert (
         parse_world(parse_task(cart + "cost: p**2 + force**2\npower: 1"), world, "w").delay == 0.1
     )
+    assert parse_world(load_task("pendulum"), gym, "w").backend == "gymnasium"
     names = {}
     exec(program, names)
     assert names["model"].episodes == 5
