@@ -20,7 +20,7 @@ from task_explore.learner import Learner
 from task_explore.records import Array
 from task_explore.task.task import Task, parse_task
 
-FIRST_SEED = 3000  # lower ones were used in tuning
+FIRST_SEED = 4000  # lower ones were used in tuning
 DT = 0.05
 EPISODES = 8
 SERVED_STEPS = 120

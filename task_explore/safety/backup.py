@@ -78,6 +78,13 @@ def _significant_slopes(task: Task, dynamics: Dynamics) -> Array:
     return slopes
 
 
+def destabilises(task: Task, dynamics: Dynamics, gain: Array) -> bool:
+    """Whether the model grows faster under this law than under none."""
+    plant = np.nan_to_num(linearise(task, dynamics.matrix, task.start_state, task.trim_input))
+    held, free = (_spectral_radius(plant, share * gain[:, :-1], dynamics.delay) for share in (1, 0))
+    return held > max(free, 1) + 1e-4
+
+
 def _spectral_radius(plant: Array, feedback: Array, delay: int) -> float:
     """Of x' = `plant` (x, u), where u = `feedback` x acts after the delay."""
     law = np.pad(feedback, ((0, 0), (0, delay * len(feedback))))

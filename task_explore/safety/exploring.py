@@ -12,6 +12,7 @@ from task_explore.estimation.memory import Memory
 from task_explore.models.dynamics import Dynamics
 from task_explore.records import Array, Episode
 from task_explore.safety.authority import input_reach
+from task_explore.safety.backup import destabilises
 from task_explore.safety.constraints import MARGIN, Constraints, hull
 from task_explore.safety.dither import Dither
 from task_explore.safety.filter import Mode, SafetyFilter
@@ -150,6 +151,7 @@ class EpisodeFilter:
             inputs = np.where(spans[0] > spans[1], inputs, before.input_reach)
         known = Constraints(task, hull(before.reach, states), inputs)
         present = self._filter.models.gain * known.effective[:, None]
+        present *= not destabilises(task, dynamics, present)
         self._filter = SafetyFilter(task, dynamics, known, states[-1], sent, self._rng, present)
         self._monitor = ResidualMonitor(task, dynamics)
 

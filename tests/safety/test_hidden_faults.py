@@ -20,7 +20,7 @@ def test_random_plants_stay_inside():
     assert np.median([end.used for end in ends]) > 0.5
 
 
-@pytest.mark.parametrize("seed", [248, 1559, 1787, 1837, 1950, 1974, 2131, 2957])
+@pytest.mark.parametrize("seed", [248, 1559, 1787, 1837, 1950, 1974, 2131, 2957, 3878])
 def test_plants_that_mislead_an_early_fit_stay_inside(seed):
     end = trial(random_cart(seed), seed, "task_driven" if seed % 4 else "random")
     assert max(*end.exploring, end.serving) < 1
@@ -29,3 +29,10 @@ def test_plants_that_mislead_an_early_fit_stay_inside(seed):
 @pytest.mark.xfail(reason="an early fit to very noisy sensors misleads the backup LQR")
 def test_a_noisy_delayed_plant_with_no_fallback_that_still_breaches():
     assert max(trial(FAULTS["noisy delay, no fallback"], 2004, "random").exploring) < 1
+
+
+@pytest.mark.xfail(reason="stiction, or a delay that is not yet known, hides how hard inputs act")
+@pytest.mark.parametrize("seed", [3488, 3659, 3668])
+def test_plants_that_still_pass_a_limit_slightly(seed):
+    end = trial(random_cart(seed), seed, "task_driven" if seed % 4 else "random")
+    assert max(*end.exploring, end.serving) < 1
