@@ -19,6 +19,7 @@ from task_explore.judging.forecast import Forecast, Measured, forecast
 from task_explore.model import Model
 from task_explore.models.memory import lift
 from task_explore.records import LARGEST_VALUE, random_stream
+from task_explore.safety.validation import BLOCKED
 from task_explore.threads import one_thread
 
 # Shares of the expected cost. Of two, the second makes a model uninformative. An error model is
@@ -138,7 +139,7 @@ def _policy_check(model: Model, seed: int, logged: bool) -> Iterator[Doubt]:
             f"data. Collect more, check that an input can reach it{design.remedy}.",
             "check",
         )
-    elif (found := model.validate()).blocked and logged:
+    elif (objection := model.validate().objection).startswith(BLOCKED) and logged:
         # Such as logs that never brake. That is no fault of the model's.
         yield Doubt(
             "informative",
@@ -146,8 +147,8 @@ def _policy_check(model: Model, seed: int, logged: bool) -> Iterator[Doubt]:
             "is: explore with it as `--prior`, or record the commands that `fallback` would give.",
             "check",
         )
-    elif found.objection:
-        yield Doubt("doubtful", f"The policy fails its check: {found.objection}.", "check")
+    elif objection:
+        yield Doubt("doubtful", f"The policy fails its check: {objection}.", "check")
 
 
 def _systematic(

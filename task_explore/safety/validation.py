@@ -21,6 +21,7 @@ FILTERED = 10  # of them are run again behind the filter: those that come neares
 HORIZONS = 4  # of a policy that serves without end
 MOST_DIVERGING = 0.1  # share of the rollouts
 ALARM = 4.0  # times the cost that rollouts reach, counted from their lowest
+BLOCKED = "the model cannot show that the limits can be kept, so the safety filter holds it back"
 
 
 class Validation(NamedTuple):
@@ -28,7 +29,6 @@ class Validation(NamedTuple):
 
     objection: str = ""
     alarm: float = math.inf
-    blocked: bool = False  # whether the objection is that the safety filter lets nothing pass
 
 
 def validate(policy: Policy, start: Array | None, goal: Goal, endless: bool) -> Validation:
@@ -59,11 +59,7 @@ def validate(policy: Policy, start: Array | None, goal: Goal, endless: bool) -> 
         path, filtered = _rollouts(policy, start, goal, endless, closeness.argsort()[-FILTERED:])
         peak = max(peak, filtered.max())
         if policy.blocked(np.median(path.states[-1], axis=0)):
-            return Validation(
-                "the model cannot show that the limits can be kept, so the safety filter holds it "
-                f"back: explore for more episodes, check `features`, {firmer}",
-                blocked=True,
-            )
+            return Validation(f"{BLOCKED}: explore for more episodes, check `features`, {firmer}")
     outside = ((path.states[1:] < low) | (path.states[1:] > high)).any(axis=0)
     if outside.any():
         return Validation(

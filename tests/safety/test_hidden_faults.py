@@ -31,8 +31,8 @@ def test_a_noisy_delayed_plant_with_no_fallback_that_still_breaches():
     assert max(trial(FAULTS["noisy delay, no fallback"], 2004, "random").exploring) < 1
 
 
-@pytest.mark.xfail(reason="stiction, or a delay that is not yet known, hides how hard inputs act")
-@pytest.mark.parametrize("seed", [3488, 3659, 3668])
-def test_plants_that_still_pass_a_limit_slightly(seed):
+@pytest.mark.xfail(reason="stiction, an encoder or an unknown delay hides how hard the inputs act")
+@pytest.mark.parametrize("seed", [3488, 3659, 3668, 4178, 4228, 4612])
+def test_plants_that_still_pass_a_limit(seed):
     end = trial(random_cart(seed), seed, "task_driven" if seed % 4 else "random")
     assert max(*end.exploring, end.serving) < 1
