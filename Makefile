@@ -26,7 +26,7 @@ lint: .venv/installed
 	$(BIN)/mypy
 
 benchmark: .venv/installed
-	$(BIN)/pip install --quiet pysindy pytorch-mppi
+	$(BIN)/pip install --quiet pysindy pytorch-mppi mujoco dm_control rotorpy
 	$(BIN)/python -m benchmarks $(TOPICS)
 
 # The demo needs no PyBullet, and so no compiler.

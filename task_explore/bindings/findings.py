@@ -41,7 +41,7 @@ def task_findings(task: Task) -> Iterator[Finding]:
         if command.topic.endswith(ending):
             remedy = f"command it as examples/robots/{file}.yaml does"
             yield Finding("warning", "task", f"{command.topic} {trap}", remedy)
-    if not np.isfinite(task.state_bounds).any():
+    if not task.has_state_limits:
         remedy = "give the states `limits`, and a `fallback` that brings the robot back"
         yield Finding("warning", "task", "nothing bounds where the robot goes", remedy)
     for binding in state_bindings(task):

@@ -129,18 +129,17 @@ def coloured_loop(fit: SampleFit) -> tuple[Array, Array] | None:
         return None
     if not (_feeds_back(rows, kept) and persists(fit)):
         return None
-    basis, whitening = span(_causes(rows)[kept])
-    feedback = whitening @ (basis.T @ rows.inputs[kept])
-    fresh = (rows.inputs - _causes(rows) @ feedback)[kept]
-    if (fresh.var(axis=0) <= MIRROR * rows.inputs.var(axis=0)).all():
+    causes, inputs = _causes(rows)[kept], rows.inputs[kept]
+    basis, whitening = span(causes)
+    feedback = whitening @ (basis.T @ inputs)
+    if ((inputs - causes @ feedback).var(axis=0) <= MIRROR * rows.inputs.var(axis=0)).all():
         return None  # what is left of a smooth input is the predictor's error, and no innovation
     sums = Prewhitened(fit.task, feedback, fit.solution)
     sums.add(rows)
     solution = sums.solved()
     # With no innovations to speak of, these instruments show nothing at all.
-    effects = solution.matrix.T[fit.learned] * fit.task.feature_map.uses[:, len(fit.learned) :].any(
-        axis=1
-    )
+    driven = fit.task.feature_map.uses[:, len(fit.learned) :].any(axis=1)
+    effects = solution.matrix.T[fit.learned] * driven
     spreads = np.linalg.norm(np.linalg.pinv(solution.tables[..., :-1]), axis=2)
     shown = (np.abs(effects) > SURE * spreads).any()
     return (feedback, solution.matrix) if shown and not solution.refuted else None

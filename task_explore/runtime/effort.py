@@ -43,7 +43,7 @@ class EffortMeter:
 
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._fenced = bool(np.isfinite(task.state_bounds).any())
+        self._fenced = task.has_state_limits
         self._sums = dict.fromkeys(Effort._fields, 0.0)
         self._recovering = False
         self.outside = self.outside_in_all = 0  # steps outside the limits
