@@ -150,9 +150,8 @@ class Analyst:
                 model = assess(data.task, dynamics, self.seed, self.episodes)
             else:
                 model = self._interim(data.task, dynamics)
-            reach = self.estimator.reach(self._prior.reach if self._prior else None)
             model = replace(model, dynamics=dynamics, episodes=self.episodes)
-            model = with_reach(model, data, reach)
+            model = with_reach(model, data, self._reach())
             if final:
                 model = self._judged(model, data)
             if model.task.memory:
@@ -170,9 +169,10 @@ class Analyst:
 
         full = bare(self.estimator.full)
         model = replace(bare(self.estimator), lifted=full) if full.task.memory else full
-        return replace(
-            model, reach=self.estimator.reach(self._prior.reach if self._prior else None)
-        )
+        return replace(model, reach=self._reach())
+
+    def _reach(self) -> Array | None:
+        return self.estimator.reach(self._prior.reach if self._prior else None)
 
     def _judged(self, model: Model, data: DataSet) -> Model:
         remarks = self.change_points.found[-1:] + limit_notes(model, self.seed)

@@ -102,6 +102,12 @@ class DataSet:
         following = np.where(kept, self.next_states[rows], np.nan)
         return Episode(self.states[rows], self.inputs[rows], following)
 
+    def known_history(self, steps: Steps, skipped: int = 0) -> Steps:
+        """How far back from each of `steps` the inputs are known, bar the `skipped` latest."""
+        unknown = np.r_[-1, np.flatnonzero(~complete(self.inputs))]
+        last = np.searchsorted(unknown, steps - skipped, side="right").clip(1) - 1
+        return steps - unknown[last] - 1
+
     def sent(self, steps: Steps, lag: int) -> Array:
         """The inputs `lag` steps before `steps`; NaN before the first."""
         found = self.inputs.take(steps - lag, axis=0, mode="clip")

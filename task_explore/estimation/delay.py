@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from task_explore.estimation.data import DataSet, Steps, complete
+from task_explore.estimation.data import DataSet, Steps
 from task_explore.estimation.linear import or_else
 from task_explore.estimation.noise import DECISIVE, SURE, SampleFit
 from task_explore.records import Array
@@ -71,9 +71,7 @@ def _comparable(
     data: DataSet, steps: Steps, usual: int, candidates: range
 ) -> tuple[Steps, list[int]]:
     """The steps whose inputs are known at every delay, and the delays that leave enough of them."""
-    unknown = np.r_[-1, np.flatnonzero(~complete(data.inputs))]
-    latest = steps - min(usual, candidates[0])
-    history = steps - unknown[np.searchsorted(unknown, latest, side="right").clip(1) - 1] - 1
+    history = data.known_history(steps, min(usual, candidates[0]))
     # In short episodes, long delays would leave too few steps to compare any on.
     affordable = np.sort(history)[3 * len(steps) // 4] if len(steps) else -1
     delays = sorted({usual, *(each for each in candidates if max(each, usual) <= affordable)})

@@ -84,10 +84,7 @@ class Estimator(RunningRegression):
 
     def _lifted(self, plain: bool = False) -> "Estimator":
         like, prior = self._full_prior or (self.task.lifted(self._memory), None)
-        task, given = self.task.shaped_like(like), Memory(0, self._delay)
-        return Estimator(
-            task, self.method, self._seed, prior, robust=False, plain=plain, given=given
-        )
+        return self._like(self.task.shaped_like(like), prior, self._delay, plain)
 
     def _pass(self, parts: list[Steps], lifted: "Estimator") -> None:
         for steps in parts:
@@ -99,14 +96,15 @@ class Estimator(RunningRegression):
         self._catch_up()
         if self._delay == self._plain_delay or self.task.automatic:
             return self
-        other = self._twin(self._plain_delay, plain=True)
+        other = self._like(self.task, self._prior, self._plain_delay, plain=True)
         other.add(self.data.episode)
         return other
 
-    def _twin(self, delay: int, plain: bool) -> "Estimator":
-        task, given = self.task, Memory(0, delay)
+    def _like(self, task: Task, prior: Dynamics | None, delay: int, plain: bool) -> "Estimator":
+        """By the same method, for data whose outliers and delay have been settled here."""
+        given = Memory(0, delay)
         return Estimator(
-            task, self.method, self._seed, self._prior, robust=False, plain=plain, given=given
+            task, self.method, self._seed, prior, robust=False, plain=plain, given=given
         )
 
     def _memory_helps(self) -> bool:
@@ -133,7 +131,9 @@ class Estimator(RunningRegression):
 
     def fit_to(self, data: DataSet) -> Dynamics:
         """The model by the same method and prior for other data, such as a part of `data`."""
-        other = self._twin(self._delay, plain=not isinstance(self._sums, Prewhitened))
+        other = self._like(
+            self.task, self._prior, self._delay, plain=not isinstance(self._sums, Prewhitened)
+        )
         other.add(data.episode)
         return other.fit()
 

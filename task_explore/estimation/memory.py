@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from task_explore.estimation.coloured import persists
-from task_explore.estimation.data import DataSet, Steps, complete, spread
+from task_explore.estimation.data import DataSet, Steps, spread
 from task_explore.estimation.delay import CLEARLY, Delay
 from task_explore.estimation.linear import ROUNDING, column_norms, or_else, reduce_rows, span
 from task_explore.estimation.noise import DECISIVE, SURE
@@ -121,8 +121,7 @@ def search_memory(data: DataSet, steps: Steps, found: Delay, usual: int) -> Memo
 def _runs(data: DataSet, steps: Steps, rows: Steps, delay: int) -> Steps:
     """For each of `rows`, how many of `steps` lead up to it with their inputs known."""
     firsts = steps[np.diff(steps, prepend=-2) > 1]
-    unknown = np.r_[-1, np.flatnonzero(~complete(data.inputs))]
-    sent = rows - unknown[np.searchsorted(unknown, rows, side="right") - 1] - 1 - delay
+    sent = data.known_history(rows) - delay
     return np.minimum(rows - firsts[np.searchsorted(firsts, rows, side="right") - 1], sent)
 
 

@@ -43,14 +43,13 @@ class EffortMeter:
 
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._fenced = task.has_state_limits
         self._sums = dict.fromkeys(Effort._fields, 0.0)
         self._recovering = False
         self.outside = self.outside_in_all = 0  # steps outside the limits
 
     def see(self, x: Array) -> None:
         """Count a measured state."""
-        if self._fenced and steps_outside(self._task, x):
+        if self._task.has_state_limits and steps_outside(self._task, x):
             self.outside += 1
             self.outside_in_all += 1
 
