@@ -149,17 +149,14 @@ def run_lengths(usable: Mask) -> Steps:
     return np.minimum.accumulate(np.where(usable, len(usable), rows)[::-1])[::-1] - rows
 
 
-def predicted(
-    data: DataSet, dynamics: Dynamics, starts: Steps, length: int, first: Array | None = None
-) -> Trajectory:
-    """The model run on the recorded inputs, from the states at `starts` or else from `first`.
+def predicted(data: DataSet, dynamics: Dynamics, starts: Steps, length: int) -> Trajectory:
+    """The model run on the recorded inputs, from the states at `starts`.
 
     Past a start's run length the values mean nothing.
     """
     acting = data.sent(starts + np.arange(length)[:, None], dynamics.delay)
     advance = partial(next_state, data.task, dynamics.matrix)
-    first = data.states[starts] if first is None else first
-    return rollout(data.task, advance, first, np.nan_to_num(acting))
+    return rollout(data.task, advance, data.states[starts], np.nan_to_num(acting))
 
 
 def excerpt(data: DataSet, most: int = 24_000) -> DataSet:
